@@ -1,0 +1,1 @@
+"""Turns network outputs into figures that can be trusted."""

@@ -1,0 +1,1 @@
+"""Checkpoints to engine folders, with parity checks: the `export-engines` command."""

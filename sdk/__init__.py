@@ -1,0 +1,1 @@
+"""Plumbscan: surface normals for LAS/LAZ point clouds."""

@@ -1,0 +1,1 @@
+"""Networks, losses, training data and the `train-models` command."""
