@@ -1,0 +1,1 @@
+"""Point clouds with true normals, sampled from meshes and generated shapes."""
