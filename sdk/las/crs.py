@@ -91,7 +91,12 @@ def _official_wkt(records: Mapping[Key, bytes]) -> pyproj.CRS | None:
 
 def _from_wkt(record: bytes | None) -> pyproj.CRS | None:
     text = text_of(record or b"").decode(errors="replace").strip()
-    return _look_up(text) if "[" in text else None
+    if not text:
+        return None
+    from pyproj.crs import is_wkt
+
+    # PROJ takes any other text for a name, and searches its database for something similar.
+    return _look_up(text) if is_wkt(text) else None
 
 
 def _from_keys(keys: Mapping[int, float]) -> pyproj.CRS | None:
