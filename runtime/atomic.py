@@ -19,6 +19,11 @@ def check_output(path: Path, *, overwrite: bool) -> None:
             pass
 
 
+def make_folder(path: Path) -> None:
+    with _blaming(path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
 @contextmanager
 def atomic_output(path: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yield an empty hidden sibling of `path`, which becomes `path` if the block succeeds.

@@ -1,0 +1,1 @@
+"""The `plumbscan` command."""

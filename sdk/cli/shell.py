@@ -1,0 +1,74 @@
+"""What all the commands share: messages on standard error, and one clear line for a failure."""
+
+import logging
+import signal
+import sys
+from typing import Any, NoReturn
+
+import typer
+
+from runtime.errors import PlumbscanError
+
+FAILED, INTERRUPTED = 1, 130
+
+
+def new_app(**options: Any) -> typer.Typer:
+    return typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+        **options,
+    )
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+class _Messages(logging.Handler):
+    """Looks standard error up afresh for each message, because a progress bar redirects it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+class _Interrupted(BaseException):
+    """Typer would swallow a KeyboardInterrupt without a word."""
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise _Interrupted
+
+
+def run_app(app: typer.Typer) -> None:
+    for package in ("runtime", "calibration", "sdk", "training", "export"):
+        logging.getLogger(package).setLevel(logging.INFO)
+        logging.getLogger(package).addHandler(_Messages())
+    # A scheduler's SIGTERM then unwinds like Ctrl-C, which removes unfinished outputs and scratch files.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    try:
+        app()
+    except _Interrupted:
+        _exit("interrupted", INTERRUPTED)
+    except PlumbscanError as error:
+        _exit(f"error: {error}", FAILED)
+    except MemoryError:
+        _exit("error: out of memory", FAILED)
+    except ModuleNotFoundError as error:
+        _exit(f"error: {missing_package(error)}", FAILED)
+
+
+def missing_package(error: ModuleNotFoundError) -> str:
+    package = (error.name or "").partition(".")[0]
+    extras = {"matplotlib": "plot", "dask": "cluster", "distributed": "cluster"}
+    extras |= dict.fromkeys(("torch", "onnx", "onnxscript", "safetensors", "trimesh"), "train")
+    if package not in extras:
+        raise error
+    return f'this needs {package}: in Plumbscan\'s folder, run pip install ".[{extras[package]}]"'
+
+
+def _exit(message: str, code: int) -> NoReturn:
+    say(message)
+    sys.exit(code)

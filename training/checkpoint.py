@@ -1,0 +1,81 @@
+"""A checkpoint is one safetensors file: weights, optimiser state and a JSON record of the run. It holds no code."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from runtime.atomic import atomic_output
+from runtime.errors import InputError
+from training.recipes import TASKS
+from training.task import Recipe
+
+FORMAT_VERSION = 1
+FILE_NAME = "checkpoint.safetensors"
+ENGINE_FILE_NAME = "weights.safetensors"
+"""An engine folder holds a checkpoint under this name, without the optimiser."""
+
+
+@dataclass
+class Progress:
+    """What a run has used and reached."""
+
+    data: str | None  # the folder's name, without its path
+    started_from: str | None = None
+    step: int = 0
+    seconds: float = 0.0
+    core_seconds: float = 0.0
+    device: str = "cpu"
+    curve: list[dict[str, float]] = field(default_factory=list)
+
+
+@dataclass
+class Checkpoint:
+    recipe: Recipe
+    progress: Progress
+    weights: dict[str, Tensor]
+    optimiser: dict[str, Tensor] = field(default_factory=dict)
+
+    def network(self) -> nn.Module:
+        """The network with these weights, in float32 and ready to infer."""
+        network = TASKS[self.recipe.model].network(self.recipe.network)
+        network.load_state_dict(self.weights)
+        return network.eval()
+
+    def record(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, "recipe": asdict(self.recipe), "progress": asdict(self.progress)}
+
+    def save(self, path: Path) -> None:
+        groups = {"weights": self.weights, "optimiser": self.optimiser}
+        tensors = {
+            f"{group}/{name}": each.cpu().contiguous() for group in groups for name, each in groups[group].items()
+        }
+        with atomic_output(path, overwrite=True) as temporary:
+            temporary.write_bytes(safetensors.torch.save(tensors, {"plumbscan": json.dumps(self.record())}))
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    """Read a checkpoint file, or the one in a run's folder or an engine folder."""
+    if path.is_dir():
+        path = path / (ENGINE_FILE_NAME if (path / ENGINE_FILE_NAME).exists() else FILE_NAME)
+    try:
+        with safe_open(path, "pt") as file:
+            record = json.loads((file.metadata() or {})["plumbscan"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (not a dict)
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path}: a newer Plumbscan wrote this checkpoint (format {record['format_version']})")
+        weights, optimiser = (
+            {name.removeprefix(group): each for name, each in tensors.items() if name.startswith(group)}
+            for group in ("weights/", "optimiser/")
+        )
+        small_patches = tuple(map(tuple, record["recipe"].pop("small_patches")))
+        recipe = Recipe(**record["recipe"], small_patches=small_patches)
+        return Checkpoint(recipe, Progress(**record["progress"]), weights, optimiser)
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: there is no such checkpoint") from error
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: damaged, or not a checkpoint that train-models wrote ({error})") from error

@@ -1,0 +1,76 @@
+"""Where training clouds come from: meshes and simulated scans, or a user's own labelled clouds."""
+
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from runtime.errors import InputError
+from training.data.cloud import Cloud
+from training.data.meshes import MESH_SUFFIXES, Mesh, load_mesh, sample_object
+from training.data.shapes import generate_shape
+
+Source = Callable[[np.random.Generator], tuple[str, Cloud]]
+"""Draws a cloud, and names its category."""
+
+_GENERATED_SHARE = 0.2
+_HELD_OUT_EVERY = 10
+
+
+class Sources(NamedTuple):
+    training: Source
+    validation: Source
+    description: str
+
+
+def open_sources(folder: Path | None, scan_share: float) -> Sources:
+    """Mix `scan_share` of simulated scans with what the folder holds; with no folder, with generated shapes."""
+    if folder is None:
+        source = _with_scans(_objects([]), [], scan_share)
+        return Sources(source, source, "generated shapes")
+    if not folder.is_dir():
+        raise InputError(f"{folder}: there is no such folder of training data")
+    paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in MESH_SUFFIXES)
+    kept, held_out = split(paths, folder)
+    training, validation = (_with_scans(_objects(each), each, scan_share) for each in (kept, held_out))
+    return Sources(training, validation, f"{len(kept)} meshes, and {len(held_out)} held out")
+
+
+def split(paths: list[Path], folder: Path) -> tuple[list[Path], list[Path]]:
+    """Hold out a tenth of the files, chosen by their names, so that every run on a folder holds out the same."""
+    if len(paths) < 2:
+        raise InputError(f"{folder}: training needs at least two files, one of them to validate on; found {len(paths)}")
+    ordered = sorted(paths, key=lambda path: zlib.crc32(path.name.encode()))
+    held = max(1, len(paths) // _HELD_OUT_EVERY)
+    return sorted(ordered[held:]), sorted(ordered[:held])
+
+
+@cache
+def _mesh(path: Path) -> Mesh:
+    return load_mesh(path)
+
+
+def _objects(paths: list[Path]) -> Source:
+    def draw(rng: np.random.Generator) -> tuple[str, Cloud]:
+        generated = not paths or rng.random() < _GENERATED_SHARE
+        return "objects", sample_object(
+            generate_shape(rng) if generated else _mesh(paths[rng.integers(len(paths))]), rng
+        )
+
+    return draw
+
+
+def _with_scans(source: Source, meshes: list[Path], share: float) -> Source:
+    def draw(rng: np.random.Generator) -> tuple[str, Cloud]:
+        if rng.random() >= share:
+            return source(rng)
+        from training.simulator import PATTERNS, simulate_scan
+
+        pattern = PATTERNS[rng.integers(len(PATTERNS))]
+        props = [_mesh(meshes[i]) for i in rng.integers(len(meshes), size=2)] if meshes else []
+        return pattern, simulate_scan(pattern, rng, props)
+
+    return draw

@@ -1,0 +1,107 @@
+"""The training loop. Each round's data follows from the seed and the round's number, so a run resumes exactly."""
+
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from training.angles import angle_between
+from training.checkpoint import FILE_NAME, Checkpoint
+from training.data.sources import Source, Sources
+from training.optimiser import Optimiser, mixed_precision
+from training.recipes import TASKS
+from training.task import Recipe, Samples
+
+log = logging.getLogger(__name__)
+
+_VALIDATIONS = 6
+_SAVE_EVERY_SECONDS = 60
+
+
+def train(
+    run: Checkpoint, sources: Sources, folder: Path, *, seconds: float = math.inf, device: str = "cpu"
+) -> Checkpoint:
+    """Continue a run to its last step or for `seconds`, whichever comes first, saving it in `folder` as it goes."""
+    recipe, progress, task = run.recipe, run.progress, TASKS[run.recipe.model]
+    network = run.network().to(device).train()
+    optimiser = Optimiser(network, recipe)
+    optimiser.restore(run.optimiser)
+
+    started, saved = time.monotonic(), time.monotonic()
+    earlier, earlier_cores = progress.seconds - started, progress.core_seconds - time.process_time()
+    losses, validation = [], None
+    for batch in _batches(recipe, sources.training, progress.step, device):
+        with mixed_precision(device):
+            outputs = network(*task.inputs(batch))
+        loss = task.loss(network, outputs, batch)
+        loss.backward()
+        optimiser.step(progress.step)
+        losses.append(loss.item())
+        progress.step += 1
+        is_last = progress.step == recipe.steps or time.monotonic() - started >= seconds
+        if is_last or progress.step % max(recipe.steps // _VALIDATIONS, recipe.steps_per_round) == 0:
+            validation = validation or validation_set(recipe, sources.validation)
+            errors = validate(network, recipe, validation, device)
+            progress.curve.append({"step": progress.step, "loss": float(np.nanmean(losses)), **errors})
+            log.info("step %d: held-out RMSE %s", progress.step, ", ".join(f"{k} {v:.2f}°" for k, v in errors.items()))
+            losses.clear()
+        if is_last or time.monotonic() - saved >= _SAVE_EVERY_SECONDS:
+            saved = time.monotonic()
+            progress.seconds, progress.core_seconds = earlier + saved, earlier_cores + time.process_time()
+            progress.device, run.weights, run.optimiser = device, network.state_dict(), optimiser.state()
+            run.save(folder / FILE_NAME)
+            log.info("step %d of %d, after %.1f minutes: saved", progress.step, recipe.steps, progress.seconds / 60)
+        if is_last:
+            break
+    return run
+
+
+def _batches(recipe: Recipe, source: Source, first_step: int, device: str) -> Iterator[Samples]:
+    task, pool, order = TASKS[recipe.model], None, None
+    for step in range(first_step, recipe.steps):
+        number, place = divmod(step, recipe.steps_per_round)
+        if pool is None or order is None or place == 0:
+            rng = np.random.default_rng([recipe.seed, 1, number])
+            each = -(-recipe.steps_per_round * recipe.batch // recipe.clouds_per_round)
+            for cloud in range(recipe.clouds_per_round):
+                samples = task.samples(source(rng)[1], each, rng, recipe, step - place)
+                shapes = {name: (each * recipe.clouds_per_round, *values.shape[1:]) for name, values in samples.items()}
+                if pool is None or any(pool[name].shape != shapes[name] for name in shapes):
+                    pool = {name: values.new_empty(shapes[name], device=device) for name, values in samples.items()}
+                for name, values in samples.items():
+                    pool[name][cloud * each : (cloud + 1) * each] = values
+            order = torch.from_numpy(rng.permutation(each * recipe.clouds_per_round)).to(device).split(recipe.batch)
+        assert pool is not None
+        yield {name: values.index_select(0, order[place]) for name, values in pool.items()}
+
+
+def validation_set(recipe: Recipe, source: Source) -> list[tuple[str, Samples]]:
+    """The same for every seed, so that runs can be compared."""
+    task, clouds = TASKS[recipe.model], []
+    for number in range(2 * recipe.clouds_per_round):
+        rng = np.random.default_rng([0, 0, number])
+        category, cloud = source(rng)
+        clouds.append((category, task.samples(cloud, task.validation_samples, rng, recipe, None)))
+    return clouds
+
+
+@torch.no_grad()
+def validate(network: nn.Module, recipe: Recipe, clouds: list[tuple[str, Samples]], device: str) -> dict[str, float]:
+    """The mean of the clouds' RMSE, in degrees, for each category."""
+    errors = defaultdict(list)
+    network.eval()
+    for category, samples in clouds:
+        batch = {name: values.to(device) for name, values in samples.items()}
+        with mixed_precision(device):
+            normals = network(*TASKS[recipe.model].inputs(batch))[0]
+        angles = angle_between(normals, batch["truth"])[batch["truth"].any(1)]
+        if len(angles):
+            errors[category].append(math.degrees(angles.square().mean().sqrt()))
+    network.train()
+    return {category: float(np.mean(errors[category])) for category in sorted(errors)}

@@ -1,0 +1,135 @@
+"""The `pyramid` network, its samples and its loss."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from runtime.jit import spans
+from runtime.pyramid.fits import NEIGHBOURS
+from runtime.pyramid.levels import LEVELS, build_levels
+from runtime.pyramid.tokens import BATCH, FEATURES, ancestors_of, describe
+from runtime.tree import build_tree
+from training.angles import angle_between
+from training.data.cloud import Cloud
+from training.task import Recipe, Samples
+
+_RANDOM_ANGLE = 1.0  # the mean error, in radians, of a guess: what a point on no surface is taught to report
+_CANDIDATES = 4
+_BALLOTS = 2 * LEVELS  # each level votes once with its smooth normals and once with its sharp ones
+
+
+@dataclass(frozen=True)
+class PyramidConfig:
+    width: int = 32
+    hidden: int = 128
+
+
+def _pointwise(inputs: int, outputs: int, *, per_level: bool = False, bias: bool = True) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 1, groups=LEVELS if per_level else 1, bias=bias)
+
+
+# These two give the same sums either way. Training is twice as fast with the channels innermost in every gradient,
+# while ONNX Runtime fuses only pooling and resizing with its convolutions.
+def _pooled(tokens: Tensor) -> Tensor:
+    if tokens.requires_grad:
+        return (tokens.permute(0, 2, 3, 1).sum(1, keepdim=True).contiguous() / NEIGHBOURS).permute(0, 3, 1, 2)
+    return functional.avg_pool2d(tokens, (NEIGHBOURS, 1))
+
+
+def _plus_row(tokens: Tensor, row: Tensor) -> Tensor:
+    if tokens.requires_grad:
+        return (tokens.permute(0, 2, 3, 1) + row.permute(0, 2, 3, 1).contiguous()).permute(0, 3, 1, 2)
+    return tokens + functional.interpolate(row, scale_factor=(NEIGHBOURS, 1))
+
+
+class PyramidNet(nn.Module):
+    """Pools each level, tells every token what all the levels saw, then lets the nodes vote with their normals.
+
+    Takes the tokens and summary of `runtime.pyramid.tokens.Patches`. Returns (B, 3) normals in the points' frames,
+    not of unit length, and (B,) logarithms of their expected errors in radians.
+    """
+
+    def __init__(self, config: PyramidConfig) -> None:
+        super().__init__()
+        channels, hidden = LEVELS * config.width, config.hidden
+        self.embed = _pointwise(LEVELS * FEATURES, channels, per_level=True)
+        self.context = _pointwise(channels + FEATURES, hidden)
+        self.advise = _pointwise(hidden, channels)
+        self.mix = _pointwise(channels, channels, per_level=True, bias=False)
+        self.trust = _pointwise(channels, _BALLOTS, bias=False)
+        self.weigh, self.weigh_ballots = (
+            _pointwise(hidden + channels, hidden),
+            _pointwise(4 * _BALLOTS, hidden, bias=False),
+        )
+        self.head = nn.Sequential(nn.ReLU(), _pointwise(hidden, hidden), nn.ReLU(), _pointwise(hidden, 4 + _BALLOTS))
+
+    def forward(self, tokens: Tensor, summary: Tensor) -> tuple[Tensor, Tensor]:
+        embedded = self.embed(tokens).relu()
+        context = self.context(torch.cat([_pooled(embedded), summary.to(embedded)], 1)).relu()
+        informed = _plus_row(self.mix(embedded), self.advise(context)).relu()
+        trust = (
+            (4 * self.trust(informed).float()).clamp(-30, 30).exp().reshape(LEVELS, 2, 1, NEIGHBOURS, -1).contiguous()
+        )
+        votes = (
+            tokens.reshape(LEVELS, FEATURES, NEIGHBOURS, -1)[:, :8].reshape(LEVELS, 2, 4, NEIGHBOURS, -1).contiguous()
+        )
+        with torch.autocast(tokens.device.type, enabled=False):
+            tally = trust.new_ones(1, NEIGHBOURS)
+            ballots = (tally @ (trust * votes)) / (tally @ trust)
+        weighed = self.weigh(torch.cat([context, _pooled(informed)], 1))
+        out = self.head(weighed + self.weigh_ballots(2 * ballots.reshape(1, 4 * _BALLOTS, 1, -1))).float()[0, :, 0]
+        normal = (out[4:].softmax(0)[:, None] * ballots.reshape(_BALLOTS, 4, -1)[:, :3]).sum(0) + 0.25 * out[:3]
+        return normal.T, out[3] - 2
+
+
+class PyramidTask:
+    validation_samples = 1500
+
+    def network(self, config: dict[str, Any]) -> nn.Module:
+        return PyramidNet(PyramidConfig(**config))
+
+    def samples(self, cloud: Cloud, count: int, rng: np.random.Generator, recipe: Recipe, step: int | None) -> Samples:
+        tree = build_tree(cloud.points)
+        levels = build_levels(tree)
+        rows = rng.integers(len(cloud.points), size=count if step is None else _CANDIDATES * count)
+        rows = rows[np.argsort(tree.slots[rows])]
+        ancestors = ancestors_of(levels, tree.slots[rows])
+        frames = [describe(levels, ancestors[:, span]).frames for span in spans(len(rows), BATCH)]
+        truth = np.einsum("abq,qb->qa", np.concatenate(frames, 2)[..., : len(rows)], cloud.normals[rows])
+        chosen, weight = (np.arange(count), np.ones(count)) if step is None else _hard_ones(truth, count, rng)
+        patches = [describe(levels, ancestors[:, chosen[span]]) for span in spans(count, BATCH)]
+        return {
+            "tokens": torch.cat([torch.from_numpy(each.tokens[0]).half().permute(2, 1, 0) for each in patches])[:count],
+            "summary": torch.cat([torch.from_numpy(each.summary[0, :, 0].T) for each in patches])[:count],
+            "truth": torch.from_numpy(truth[chosen]),
+            "weight": torch.from_numpy(weight).float(),
+        }
+
+    def inputs(self, batch: Samples) -> tuple[Tensor, ...]:
+        return batch["tokens"].transpose(0, 1).contiguous().float()[None].permute(0, 3, 1, 2), batch["summary"][
+            None, None
+        ].permute(0, 3, 1, 2)
+
+    def loss(self, network: Any, outputs: tuple[Tensor, ...], batch: Samples) -> Tensor:
+        normal, log_error = outputs
+        on_surface = batch["truth"].any(1)
+        angle = angle_between(normal, torch.where(on_surface[:, None], batch["truth"], 1.0))
+        # The deviance of an exponential distribution is least when it predicts the mean.
+        actual = torch.where(on_surface, angle.detach() + 0.002, _RANDOM_ANGLE)
+        deviance = actual * (-log_error).exp() + log_error
+        return (batch["weight"] * (on_surface * (angle.square() + 0.15 * angle) + 0.004 * deviance)).mean()
+
+
+def _hard_ones(truth: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Favour points whose frame is off, with weights that undo the bias, and that make each cloud's RMSE count alike."""
+    on_surface = truth.any(1)
+    tilt = np.arccos(np.abs(truth[:, 2]).clip(max=1)) * on_surface
+    chance = 0.06 + tilt.clip(max=0.6).astype(np.float64)
+    chance /= chance.sum()
+    chosen = np.searchsorted(chance.cumsum(), (np.arange(count) + rng.random()) / count).clip(max=len(truth) - 1)
+    rmse = np.sqrt(np.square(tilt).sum() / max(1, on_surface.sum()))
+    return chosen, 0.3 / (rmse + 0.05) / (chance[chosen] * len(truth))

@@ -1,0 +1,68 @@
+"""Starting or resuming a run in a folder, and the curves that it leaves there."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+
+from runtime.atomic import atomic_output
+from runtime.errors import InputError
+from training.checkpoint import FILE_NAME, Checkpoint, Progress, load_checkpoint
+from training.recipes import TASKS
+from training.task import Recipe
+
+
+def open_run(folder: Path, recipe: Recipe, data: Path | None, start_from: Path | None) -> Checkpoint:
+    """The run that `folder` holds, or a new one. A run may be resumed with more or fewer steps, but no other change."""
+    progress = Progress(data.resolve().name if data else None, start_from.name if start_from else None)
+    if (folder / FILE_NAME).exists():
+        run = load_checkpoint(folder / FILE_NAME)
+        stored = asdict(run.recipe) | {"data": run.progress.data}
+        wanted = asdict(recipe) | {"data": progress.data}
+        if changed := [f"{key} {stored[key]}" for key in stored if key != "steps" and stored[key] != wanted[key]]:
+            raise InputError(f"{folder} holds a run with {', '.join(changed)}: repeat that, or name another folder")
+        return replace(run, recipe=recipe)
+    torch.manual_seed(recipe.seed)
+    try:
+        network = TASKS[recipe.model].network(recipe.network)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"--set: {error}") from error
+    if start_from:
+        try:
+            network.load_state_dict(load_checkpoint(start_from).weights)
+        except RuntimeError as error:
+            raise InputError(f"{start_from}: these weights do not fit this {recipe.model} network") from error
+    return Checkpoint(recipe, progress, network.state_dict())
+
+
+def with_settings(recipe: Recipe, settings: list[str]) -> Recipe:
+    """Apply `name=value` pairs. A name that is not the recipe's is a switch of the network."""
+    for setting in settings:
+        name, _, text = setting.partition("=")
+        try:
+            value = json.loads(text.lower())
+        except ValueError:
+            value = text
+        if name == "small_patches":
+            value = tuple(map(tuple, value))
+        is_own = name in asdict(recipe) and name not in ("model", "network")
+        recipe = replace(recipe, **{name: value}) if is_own else replace(recipe, network=recipe.network | {name: value})
+    return recipe
+
+
+def draw_curves(progress: Progress, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    loss_axes, error_axes = figure.subplots(1, 2)
+    steps = [point["step"] for point in progress.curve]
+    for name in progress.curve[-1]:
+        if name != "step":
+            values = [point.get(name, float("nan")) for point in progress.curve]
+            (loss_axes if name == "loss" else error_axes).plot(steps, values, marker="o", label=name)
+    loss_axes.set(xlabel="step", ylabel="training loss")
+    error_axes.set(xlabel="step", ylabel="held-out RMSE (degrees)")
+    error_axes.legend()
+    with atomic_output(path, overwrite=True) as temporary:
+        figure.savefig(temporary, format="png", dpi=110)
