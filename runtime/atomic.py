@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,20 @@ def check_output(path: Path, *, overwrite: bool) -> None:
         # Permission bits do not tell of read-only mounts, ACLs or quotas; creating a file does.
         with _temporary_beside(path):
             pass
+
+
+def remove_leftovers(paths: list[Path]) -> None:
+    """Remove the hidden siblings that killed writers of these paths, all in one folder, left behind."""
+    prefixes = {_prefix(path) for path in paths}
+    with suppress(OSError):
+        for entry in paths[0].parent.glob(".*.part") if paths else ():
+            if entry.name.rsplit(".", 2)[0] in prefixes:
+                entry.unlink()
+
+
+def _prefix(path: Path) -> str:
+    # Shortened so that it fits wherever the final name does, with a checksum so that it still tells names apart.
+    return f".{path.name[:50]}.{zlib.crc32(os.fsencode(path.name)):08x}"
 
 
 def make_folder(path: Path) -> None:
@@ -68,8 +83,7 @@ def _already_exists(path: Path) -> OutputError:
 
 @contextmanager
 def _temporary_beside(path: Path) -> Iterator[Path]:
-    # The name is shortened so that it fits wherever the final name does.
-    temporary = path.with_name(f".{path.name[:50]}.{secrets.token_hex(6)}.part")
+    temporary = path.with_name(f"{_prefix(path)}.{secrets.token_hex(6)}.part")
     try:
         temporary.touch(exist_ok=False)  # unlike tempfile's private files, this follows the umask
         yield temporary

@@ -4,6 +4,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -24,10 +26,23 @@ inline: Callable[..., Any] = register_jitable(forceinline=True, no_cfunc_wrapper
 """Decorates a function that kernels call. It stays callable as plain Python."""
 
 
+_thread_limit: ContextVar[int] = ContextVar("thread_limit", default=0)
+
+
 def thread_count() -> int:
     """The cores that this process may use, or `PLUMBSCAN_THREADS`."""
     chosen = os.environ.get("PLUMBSCAN_THREADS", "")
-    return int(chosen) if chosen.isdigit() and int(chosen) > 0 else numba.config.NUMBA_DEFAULT_NUM_THREADS
+    return _thread_limit.get() or (chosen.isdigit() and int(chosen)) or numba.config.NUMBA_DEFAULT_NUM_THREADS
+
+
+@contextmanager
+def limited_threads(count: int) -> Iterator[None]:
+    """Spread the calling thread's work over `count` threads."""
+    token = _thread_limit.set(count)
+    try:
+        yield
+    finally:
+        _thread_limit.reset(token)
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -37,7 +52,7 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield from map(work, items)
         return
     waiting = iter(items)
-    pool = ThreadPoolExecutor(threads)
+    pool = ThreadPoolExecutor(threads, initializer=_thread_limit.set, initargs=(1,))  # no pools within pools
     try:
         running: deque[Future[R]] = deque(pool.submit(work, item) for item in islice(waiting, 4 * threads))
         while running:

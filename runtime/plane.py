@@ -5,10 +5,41 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from runtime.engine import Advance
 from runtime.geometry import LINE, F, eigen, either, plus, plus_outer
-from runtime.jit import kernel
+from runtime.jit import in_parallel, kernel
 from runtime.lanes import WIDTH, load, padded, store_columns
+from runtime.search import leaf_groups, nearest, neighbours_in, slot_span
 from runtime.tree import Tree
+
+_WALK_COST = 8  # searching for one point alone, over its share of a sweep
+
+
+class PlaneEngine:
+    """Its doubt is the surface variation, which PDAL calls curvature: the least variance over the sum of all three."""
+
+    bytes_per_point = 110
+    seconds_per_point = 3e-7
+
+    def __init__(self, k: int) -> None:
+        self.k, self.support = k, 4 * k
+
+    def predict(self, tree: Tree, slots: NDArray[np.int32], out: NDArray[np.float32], advance: Advance) -> None:
+        k = min(self.k, tree.size)
+
+        def fit_run(run: NDArray[np.int32]) -> int:
+            span = slot_span(tree, run)
+            wanted = slots[slice(*slots.searchsorted(np.array([span.start, span.stop], np.int32)))]
+            if len(wanted) * _WALK_COST < span.stop - span.start:
+                out[wanted] = fit_planes(tree, nearest(tree, tree.xyz[:, wanted].T, k))[:4].T
+            else:
+                neighbours = np.empty((span.stop - span.start, k), np.int32)
+                neighbours_in(tree, run, k, neighbours)
+                out[span] = fit_planes(tree, neighbours)[:4].T
+            return len(wanted)
+
+        for done in in_parallel(fit_run, leaf_groups(tree, k)):
+            advance(done)
 
 
 def fit_planes(tree: Tree, neighbours: NDArray[np.int32]) -> NDArray[np.float32]:

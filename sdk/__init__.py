@@ -1,1 +1,21 @@
-"""Plumbscan: surface normals for LAS/LAZ point clouds."""
+"""Plumbscan: surface normals and quality checks for LAS/LAZ point clouds."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from runtime.errors import EngineError, InputError, OutputError, PlumbscanError
+
+if TYPE_CHECKING:
+    from sdk.estimator import NormalEstimator
+    from sdk.normals.tile import NormalsResult
+
+__all__ = ["EngineError", "InputError", "NormalEstimator", "NormalsResult", "OutputError", "PlumbscanError"]
+
+# Loaded on first use, because the command line imports this package before it knows what it needs.
+_MODULES = {"NormalEstimator": "sdk.estimator", "NormalsResult": "sdk.normals.tile"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'sdk' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

@@ -40,6 +40,13 @@ class Units:
             return xyz
         return xyz * np.array([self.metres_per_unit, self.metres_per_unit, self.metres_per_z_unit])
 
+    def upwards(self, metres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of (n, 3) points from `to_metres`: a figure that grows with their height, and the direction that is up."""
+        if self.globe:
+            axes = np.array([self.globe.semi_major_m, self.globe.semi_major_m, self.globe.semi_minor_m])
+            return np.linalg.norm(metres / axes, axis=1), metres
+        return metres[:, 2], np.broadcast_to([0.0, 0.0, 1.0], metres.shape)
+
     def to_file_axes(self, normals: np.ndarray, xyz_file: np.ndarray) -> np.ndarray:
         """For degrees, (n, 3) geocentric `normals` as east, north, up at `xyz_file`; otherwise `normals` itself."""
         if not self.globe:

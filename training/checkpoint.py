@@ -11,13 +11,12 @@ from torch import Tensor, nn
 
 from runtime.atomic import atomic_output
 from runtime.errors import InputError
+from runtime.folder import WEIGHTS
 from training.recipes import TASKS
 from training.task import Recipe
 
 FORMAT_VERSION = 1
 FILE_NAME = "checkpoint.safetensors"
-ENGINE_FILE_NAME = "weights.safetensors"
-"""An engine folder holds a checkpoint under this name, without the optimiser."""
 
 
 @dataclass
@@ -31,6 +30,7 @@ class Progress:
     core_seconds: float = 0.0
     device: str = "cpu"
     curve: list[dict[str, float]] = field(default_factory=list)
+    calibration: dict[str, Any] = field(default_factory=dict)  # fitted on held-out data; the engine inherits it
 
 
 @dataclass
@@ -49,19 +49,22 @@ class Checkpoint:
     def record(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "recipe": asdict(self.recipe), "progress": asdict(self.progress)}
 
-    def save(self, path: Path) -> None:
+    def to_bytes(self) -> bytes:
         groups = {"weights": self.weights, "optimiser": self.optimiser}
         tensors = {
             f"{group}/{name}": each.cpu().contiguous() for group in groups for name, each in groups[group].items()
         }
+        return safetensors.torch.save(tensors, {"plumbscan": json.dumps(self.record())})
+
+    def save(self, path: Path) -> None:
         with atomic_output(path, overwrite=True) as temporary:
-            temporary.write_bytes(safetensors.torch.save(tensors, {"plumbscan": json.dumps(self.record())}))
+            temporary.write_bytes(self.to_bytes())
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
     """Read a checkpoint file, or the one in a run's folder or an engine folder."""
     if path.is_dir():
-        path = path / (ENGINE_FILE_NAME if (path / ENGINE_FILE_NAME).exists() else FILE_NAME)
+        path = path / (WEIGHTS if (path / WEIGHTS).exists() else FILE_NAME)
     try:
         with safe_open(path, "pt") as file:
             record = json.loads((file.metadata() or {})["plumbscan"])

@@ -3,20 +3,17 @@
 import logging
 import math
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
 
-from training.angles import angle_between
 from training.checkpoint import FILE_NAME, Checkpoint
 from training.data.sources import Source, Sources
 from training.optimiser import Optimiser, mixed_precision
 from training.recipes import TASKS
-from training.task import Recipe, Samples
+from training.task import HeldOut, Recipe, Samples
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +32,7 @@ def train(
 
     started, saved = time.monotonic(), time.monotonic()
     earlier, earlier_cores = progress.seconds - started, progress.core_seconds - time.process_time()
-    losses, validation = [], None
+    losses, held_out = [], None
     for batch in _batches(recipe, sources.training, progress.step, device):
         with mixed_precision(device):
             outputs = network(*task.inputs(batch))
@@ -46,10 +43,12 @@ def train(
         progress.step += 1
         is_last = progress.step == recipe.steps or time.monotonic() - started >= seconds
         if is_last or progress.step % max(recipe.steps // _VALIDATIONS, recipe.steps_per_round) == 0:
-            validation = validation or validation_set(recipe, sources.validation)
-            errors = validate(network, recipe, validation, device)
+            held_out = held_out or _held_out(recipe, sources.validation)
+            with torch.no_grad():
+                errors, progress.calibration = task.validate(network.eval(), held_out, device)
+            network.train()
             progress.curve.append({"step": progress.step, "loss": float(np.nanmean(losses)), **errors})
-            log.info("step %d: held-out RMSE %s", progress.step, ", ".join(f"{k} {v:.2f}°" for k, v in errors.items()))
+            log.info("step %d: held out: %s", progress.step, ", ".join(f"{k} {v:.2f}" for k, v in errors.items()))
             losses.clear()
         if is_last or time.monotonic() - saved >= _SAVE_EVERY_SECONDS:
             saved = time.monotonic()
@@ -81,7 +80,7 @@ def _batches(recipe: Recipe, source: Source, first_step: int, device: str) -> It
         yield {name: values.index_select(0, order[place]) for name, values in pool.items()}
 
 
-def validation_set(recipe: Recipe, source: Source) -> list[tuple[str, Samples]]:
+def _held_out(recipe: Recipe, source: Source) -> HeldOut:
     """The same for every seed, so that runs can be compared."""
     task, clouds = TASKS[recipe.model], []
     for number in range(2 * recipe.clouds_per_round):
@@ -89,19 +88,3 @@ def validation_set(recipe: Recipe, source: Source) -> list[tuple[str, Samples]]:
         category, cloud = source(rng)
         clouds.append((category, task.samples(cloud, task.validation_samples, rng, recipe, None)))
     return clouds
-
-
-@torch.no_grad()
-def validate(network: nn.Module, recipe: Recipe, clouds: list[tuple[str, Samples]], device: str) -> dict[str, float]:
-    """The mean of the clouds' RMSE, in degrees, for each category."""
-    errors = defaultdict(list)
-    network.eval()
-    for category, samples in clouds:
-        batch = {name: values.to(device) for name, values in samples.items()}
-        with mixed_precision(device):
-            normals = network(*TASKS[recipe.model].inputs(batch))[0]
-        angles = angle_between(normals, batch["truth"])[batch["truth"].any(1)]
-        if len(angles):
-            errors[category].append(math.degrees(angles.square().mean().sqrt()))
-    network.train()
-    return {category: float(np.mean(errors[category])) for category in sorted(errors)}

@@ -13,8 +13,8 @@ from runtime.pyramid.fits import NEIGHBOURS
 from runtime.pyramid.levels import LEVELS, build_levels
 from runtime.pyramid.tokens import BATCH, FEATURES, ancestors_of, describe
 from runtime.tree import build_tree
-from training.angles import angle_between
 from training.data.cloud import Cloud
+from training.normal_task import NormalTask, angle_between
 from training.task import Recipe, Samples
 
 _RANDOM_ANGLE = 1.0  # the mean error, in radians, of a guess: what a point on no surface is taught to report
@@ -50,7 +50,7 @@ class PyramidNet(nn.Module):
     """Pools each level, tells every token what all the levels saw, then lets the nodes vote with their normals.
 
     Takes the tokens and summary of `runtime.pyramid.tokens.Patches`. Returns (B, 3) normals in the points' frames,
-    not of unit length, and (B,) logarithms of their expected errors in radians.
+    not of unit length, and their (B,) expected errors in radians.
     """
 
     def __init__(self, config: PyramidConfig) -> None:
@@ -83,10 +83,10 @@ class PyramidNet(nn.Module):
         weighed = self.weigh(torch.cat([context, _pooled(informed)], 1))
         out = self.head(weighed + self.weigh_ballots(2 * ballots.reshape(1, 4 * _BALLOTS, 1, -1))).float()[0, :, 0]
         normal = (out[4:].softmax(0)[:, None] * ballots.reshape(_BALLOTS, 4, -1)[:, :3]).sum(0) + 0.25 * out[:3]
-        return normal.T, out[3] - 2
+        return normal.T, (out[3] - 2).exp()
 
 
-class PyramidTask:
+class PyramidTask(NormalTask):
     validation_samples = 1500
 
     def network(self, config: dict[str, Any]) -> nn.Module:
@@ -115,12 +115,12 @@ class PyramidTask:
         ].permute(0, 3, 1, 2)
 
     def loss(self, network: Any, outputs: tuple[Tensor, ...], batch: Samples) -> Tensor:
-        normal, log_error = outputs
+        normal, expected = outputs
         on_surface = batch["truth"].any(1)
         angle = angle_between(normal, torch.where(on_surface[:, None], batch["truth"], 1.0))
         # The deviance of an exponential distribution is least when it predicts the mean.
         actual = torch.where(on_surface, angle.detach() + 0.002, _RANDOM_ANGLE)
-        deviance = actual * (-log_error).exp() + log_error
+        deviance = actual / expected + expected.log()
         return (batch["weight"] * (on_surface * (angle.square() + 0.15 * angle) + 0.004 * deviance)).mean()
 
 

@@ -10,7 +10,7 @@ PRESETS = {
     # These two made the shipped weights.
     "pyramid": Recipe(
         "pyramid", steps=90_000, batch=1024, learning_rate=3e-3, weight_decay=0.02,
-        clouds_per_round=64, steps_per_round=400, scan_share=0.25,
+        clouds_per_round=96, steps_per_round=600, scan_share=0.25,
     ),
     "pff": Recipe(
         "pff", steps=16_600, batch=32, learning_rate=1.5e-3, weight_decay=0.05,

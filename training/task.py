@@ -1,7 +1,8 @@
 """What the training loop needs to know of a model, and the settings of a run."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 from torch import Tensor, nn
@@ -10,6 +11,8 @@ from training.data.cloud import Cloud
 
 Samples = dict[str, Tensor]
 """Named tensors that share their first axis."""
+HeldOut = list[tuple[str, Samples]]
+"""The category and samples of each validation cloud."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +35,24 @@ class Recipe:
     seed: int = 0
 
 
-class Task(Protocol):
-    """One kind of model. `step` is None when validating."""
-
-    def network(self, config: dict[str, Any]) -> nn.Module: ...
-
-    def samples(self, cloud: Cloud, count: int, rng: np.random.Generator, recipe: Recipe, step: int | None) -> Samples:
-        """`count` samples, with the true normal in the sample's frame as `truth`."""
-
-    def inputs(self, batch: Samples) -> tuple[Tensor, ...]: ...
-
-    def loss(self, network: Any, outputs: tuple[Tensor, ...], batch: Samples) -> Tensor:
-        """The first output of every network is its normal."""
+class Task(ABC):
+    """One kind of model."""
 
     validation_samples: int
+
+    @abstractmethod
+    def network(self, config: dict[str, Any]) -> nn.Module: ...
+
+    @abstractmethod
+    def samples(self, cloud: Cloud, count: int, rng: np.random.Generator, recipe: Recipe, step: int | None) -> Samples:
+        """`count` samples of a cloud. `step` is None when they are for validation."""
+
+    @abstractmethod
+    def inputs(self, batch: Samples) -> tuple[Tensor, ...]: ...
+
+    @abstractmethod
+    def loss(self, network: Any, outputs: tuple[Tensor, ...], batch: Samples) -> Tensor: ...
+
+    @abstractmethod
+    def validate(self, network: nn.Module, clouds: HeldOut, device: str) -> tuple[dict[str, float], dict[str, Any]]:
+        """The figures to plot, and the calibration that the engine is to carry."""

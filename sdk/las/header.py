@@ -15,7 +15,8 @@ _FIELDS = np.dtype(
         ("global_encoding", "<u2"),
         ("project_id", "V16"),
         ("version", "u1", 2),
-        ("system_software_and_date", "V68"),
+        ("system_and_software", "V64"),
+        ("day_and_year", "<u2", 2),
         ("header_size", "<u2"),
         ("points_start", "<u4"),
         ("vlr_count", "<u4"),
@@ -74,6 +75,12 @@ class Header:
     @property
     def count(self) -> int:
         return int(self["count"] or self["legacy_count"])
+
+    @property
+    def day_number(self) -> int | None:
+        """Roughly the days from year 0 to the file's creation, if it has a date."""
+        day, year = self["day_and_year"].tolist()
+        return 365 * year + day if year else None
 
     @property
     def points_start(self) -> int:

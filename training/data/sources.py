@@ -2,16 +2,19 @@
 
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from runtime.errors import InputError
+from sdk.datasets import LabelledFile, labelled_files, listed_files
 from training.data.cloud import Cloud
+from training.data.labelled import draw_labelled
 from training.data.meshes import MESH_SUFFIXES, Mesh, load_mesh, sample_object
 from training.data.shapes import generate_shape
+from training.simulator import PATTERNS, simulate_scan
 
 Source = Callable[[np.random.Generator], tuple[str, Cloud]]
 """Draws a cloud, and names its category."""
@@ -27,16 +30,28 @@ class Sources(NamedTuple):
 
 
 def open_sources(folder: Path | None, scan_share: float) -> Sources:
-    """Mix `scan_share` of simulated scans with what the folder holds; with no folder, with generated shapes."""
+    """Labelled clouds are used as they are. Meshes, or with no folder generated shapes, are mixed with simulated scans."""
     if folder is None:
         source = _with_scans(_objects([]), [], scan_share)
         return Sources(source, source, "generated shapes")
     if not folder.is_dir():
         raise InputError(f"{folder}: there is no such folder of training data")
+    if files := labelled_files(folder):
+        return _labelled_sources(folder, files)
     paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in MESH_SUFFIXES)
     kept, held_out = split(paths, folder)
     training, validation = (_with_scans(_objects(each), each, scan_share) for each in (kept, held_out))
     return Sources(training, validation, f"{len(kept)} meshes, and {len(held_out)} held out")
+
+
+def _labelled_sources(folder: Path, files: list[LabelledFile]) -> Sources:
+    kept, held_out = listed_files(folder, "training"), listed_files(folder, "validation")
+    if not (kept and held_out):
+        tested = {file.path for file in listed_files(folder, "test")}
+        by_path = {file.path: file for file in kept or files if file.path not in tested}
+        kept, held_out = ([by_path[path] for path in part] for part in split(sorted(by_path), folder))
+    description = f"{len(kept)} labelled clouds, and {len(held_out)} held out"
+    return Sources(partial(draw_labelled, kept), partial(draw_labelled, held_out), description)
 
 
 def split(paths: list[Path], folder: Path) -> tuple[list[Path], list[Path]]:
@@ -67,8 +82,6 @@ def _with_scans(source: Source, meshes: list[Path], share: float) -> Source:
     def draw(rng: np.random.Generator) -> tuple[str, Cloud]:
         if rng.random() >= share:
             return source(rng)
-        from training.simulator import PATTERNS, simulate_scan
-
         pattern = PATTERNS[rng.integers(len(PATTERNS))]
         props = [_mesh(meshes[i]) for i in rng.integers(len(meshes), size=2)] if meshes else []
         return pattern, simulate_scan(pattern, rng, props)

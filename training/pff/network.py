@@ -61,8 +61,9 @@ class PointFeatures(nn.Module):
 class PffNet(nn.Module):
     """Takes (B, N, 3) aligned patches and their (B, N, 16) graphs, for any N divisible by 4.
 
-    Returns the centre's normal (B, 3), and for the nearest N / 4 points their normals and their coplanarity with the
-    centre. No normal is of unit length.
+    Returns the centre's normal (B, 3) and the doubt in it (B,), then for the nearest N / 4 points their normals and
+    their coplanarity with the centre. The loss draws an uncertain normal towards zero, so the doubt is how far its
+    length is from 1.
     """
 
     def __init__(self, config: PffConfig) -> None:
@@ -89,7 +90,7 @@ class PffNet(nn.Module):
             weights = 1.001 - distance if self.config.distance_weight == "linear" else torch.ones_like(distance)
         return weights / weights.mean(1, keepdim=True)
 
-    def forward(self, points: Tensor, graph: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, points: Tensor, graph: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         weights = self.distance_weights(points)
         features = first = self.features(points, graph)
         for block in self.shrinking:
@@ -101,4 +102,5 @@ class PffNet(nn.Module):
         features = self.last_unit(self.last_layer(features, weights, kept))
         coplanarity = 0.01 + torch.sigmoid(self.coplanarity(features).float())
         normal = self.normal(peak(self.gather((weights[:, :kept] * coplanarity).to(features) * features), 1))
-        return normal.float(), self.neighbour_normals(features).float(), coplanarity[..., 0]
+        doubt = (1 - normal.float().square().sum(1).sqrt()).abs()
+        return normal.float(), doubt, self.neighbour_normals(features).float(), coplanarity[..., 0]

@@ -11,10 +11,11 @@ from runtime.pff.patches import KEPT_SHARE, MAX_PATCH_POINTS, cut_patches
 from runtime.tree import build_tree
 from training.data.cloud import Cloud
 from training.pff.network import PffConfig, PffNet
+from training.normal_task import NormalTask
 from training.task import Recipe, Samples
 
 
-class PffTask:
+class PffTask(NormalTask):
     validation_samples = 6
 
     def network(self, config: dict[str, Any]) -> nn.Module:
@@ -48,7 +49,7 @@ class PffTask:
 
     def loss(self, network: Any, outputs: tuple[Tensor, ...], batch: Samples) -> Tensor:
         config: PffConfig = network.config
-        normal, neighbour_normals, coplanarity = outputs
+        normal, _, neighbour_normals, coplanarity = outputs
         kept = coplanarity.shape[1]
         total = 0.1 * _normal_loss(normal, batch["truth"], config).mean()
         if config.neighbour_loss:

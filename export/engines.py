@@ -1,0 +1,34 @@
+"""Writes engine folders from checkpoints."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from export.normals import export_normal_engines
+from runtime.atomic import atomic_output, check_output, make_folder
+from runtime.folder import MANIFEST, WEIGHTS, EngineFolder, digest, manifest_text
+from training.checkpoint import Checkpoint
+
+EXPORTERS = {"pyramid": export_normal_engines, "pff": export_normal_engines}
+
+
+def export_engines(checkpoint: Checkpoint, parent: Path, *, overwrite: bool = False) -> list[EngineFolder]:
+    """Write a folder in `parent` for each engine that the checkpoint's network serves."""
+    if (parent / checkpoint.recipe.model).exists():
+        check_output(parent / checkpoint.recipe.model / MANIFEST, overwrite=overwrite)
+    # Matrices are stored in half precision, and rounded before the export so that graph and weights agree.
+    weights = {name: each.half() if each.ndim > 1 else each for name, each in checkpoint.weights.items()}
+    checkpoint, folders = replace(checkpoint, weights=weights, optimiser={}), []
+    for manifest, files in EXPORTERS[checkpoint.recipe.model](checkpoint):
+        files[WEIGHTS] = checkpoint.to_bytes()
+        manifest.files = {name: digest(content) for name, content in files.items()}
+        manifest.training = checkpoint.record()
+        del manifest.training["progress"]["calibration"]
+        files[MANIFEST] = manifest_text(manifest).encode()  # last, so that an unfinished folder is not an engine
+        folder = parent / manifest.kind
+        make_folder(folder)
+        check_output(folder / MANIFEST, overwrite=overwrite)
+        for name, content in files.items():
+            with atomic_output(folder / name, overwrite=True) as temporary:
+                temporary.write_bytes(content)
+        folders.append(EngineFolder(folder, manifest))
+    return folders

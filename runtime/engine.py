@@ -1,0 +1,33 @@
+"""What every normal engine offers."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runtime.tree import Tree
+
+Advance = Callable[[int], object]
+"""Told how many more points are done."""
+
+DOUBT = 3
+"""The column of a prediction that grows with its error. `calibration` turns it into degrees."""
+
+
+class Engine(Protocol):
+    support: int
+    """About how many points around a point have a say in its normal. A block needs a halo of so many."""
+    bytes_per_point: int
+    """Working memory, the tree's included."""
+    seconds_per_point: float
+    """Roughly, on one core: enough to tell minutes from days."""
+
+    def predict(self, tree: Tree, slots: NDArray[np.int32], out: NDArray[np.float32], advance: Advance) -> None:
+        """Write the unoriented unit normal and the doubt of each of some ascending, distinct slots into that row of
+        `out`, which is (slots of the tree, 4) and starts as zeros. Where no normal is defined, it stays zero."""
+
+
+def unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Rows scaled to length 1; a zero row stays zero."""
+    return vectors / np.maximum(np.sqrt(np.einsum("qa,qa->q", vectors, vectors)), np.float32(1e-20))[:, None]

@@ -1,0 +1,69 @@
+"""An engine folder: a manifest, and the graphs and weights that it vouches for. Loading one runs no code from it."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runtime.errors import EngineError
+from runtime.shipped import SHIPPED
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+GRAPH = "model.onnx"
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass
+class Manifest:
+    kind: str  # which patcher feeds the graph
+    patch: dict[str, int]
+    files: dict[str, str] = field(default_factory=dict)  # SHA-256 by name
+    training: dict[str, Any] = field(default_factory=dict)
+    calibration: dict[str, Any] = field(default_factory=dict)
+    parity: dict[str, Any] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class EngineFolder:
+    path: Path
+    manifest: Manifest
+
+    def read(self, name: str) -> bytes:
+        """One of the folder's files, checked against the manifest."""
+        try:
+            content = (self.path / name).read_bytes()
+        except OSError as error:
+            raise EngineError(f"{self.path / name}: {error.strerror}; export the engine again") from error
+        if digest(content) != self.manifest.files.get(name):
+            raise EngineError(f"{self.path / name} is damaged or was replaced; export the engine again")
+        return content
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def manifest_text(manifest: Manifest) -> str:
+    return json.dumps(asdict(manifest), indent=1) + "\n"
+
+
+def open_folder(path: Path) -> EngineFolder:
+    """Open an engine folder, or a folder that holds just one."""
+    if not (path / MANIFEST).is_file():
+        inner = sorted(each.parent for each in path.glob(f"*/{MANIFEST}"))
+        if len(inner) > 1:
+            raise EngineError(f"{path} holds several engines; name one of {', '.join(map(str, inner))}")
+        if not inner:
+            names = ", ".join(["plane", *SHIPPED])
+            raise EngineError(f"{path} is neither a shipped engine ({names}) nor a folder that export-engines wrote")
+        path = inner[0]
+    try:
+        fields = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
+        if fields["format_version"] > FORMAT_VERSION:
+            raise EngineError(f"{path}: a newer Plumbscan wrote this engine (format {fields['format_version']})")
+        return EngineFolder(path, Manifest(**fields))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise EngineError(f"{path / MANIFEST} is damaged ({error}); export the engine again") from error

@@ -1,0 +1,92 @@
+"""Running one job on many tiles, here or on a Dask cluster, where one bad tile does not stop the rest."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from runtime.errors import InputError, PlumbscanError
+from runtime.jit import limited_threads
+
+T = TypeVar("T")
+R = TypeVar("R")
+PathLike = str | os.PathLike[str]
+
+TILE_SUFFIXES = (".las", ".laz")
+
+
+def find_tiles(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
+    """The named files, and the LAS/LAZ files directly in the named folders, each once."""
+    tiles: dict[Path, Path] = {}
+    for path in map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
+        found = [path]
+        if path.is_dir():
+            found = sorted(
+                each
+                for each in path.iterdir()
+                if each.suffix.lower() in TILE_SUFFIXES and not each.name.startswith(".")
+            )
+            if not found:
+                raise InputError(f"{path} holds no .las or .laz files")
+        for each in found:
+            tiles.setdefault(each.resolve(), each)
+    return list(tiles.values())
+
+
+def stamp(path: Path) -> list[int] | None:
+    """Changes when the file does; None if there is no such file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return [status.st_size, status.st_mtime_ns]
+
+
+def run_each(job: Callable[[T], R], items: Sequence[T], client: Any = None) -> Iterator[R | PlumbscanError]:
+    """Yield each item's result, or its error, in order. With a Dask client, `job` and the items must pickle."""
+    if client is None:
+        yield from (_outcome(job, item) for item in items)
+        return
+    from distributed import KilledWorker
+
+    futures = [client.submit(_outcome_on_worker, job, item, pure=False) for item in items]
+    try:
+        for future in futures:
+            try:
+                yield future.result()
+            except KilledWorker:
+                yield PlumbscanError("every worker that took this tile died; they may need more memory")
+    finally:
+        client.cancel(futures)
+
+
+def _outcome(job: Callable[[T], R], item: T) -> R | PlumbscanError:
+    try:
+        return job(item)
+    except PlumbscanError as error:
+        return error.with_traceback(None)  # its frames would keep the tile's arrays alive
+    except MemoryError:
+        return PlumbscanError("out of memory; give a smaller memory budget")
+
+
+def _outcome_on_worker(job: Callable[[T], R], item: T) -> R | PlumbscanError:
+    # Dask gives a worker as many tasks at once as it has cores.
+    with limited_threads(1):
+        return _outcome(job, item)
+
+
+@contextmanager
+def connected(scheduler: str | None) -> Iterator[Any]:
+    """A Dask client for the address, or None without one."""
+    if scheduler is None:
+        yield None
+        return
+    from distributed import Client
+
+    try:
+        client = Client(scheduler, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from error
+    with client:
+        yield client

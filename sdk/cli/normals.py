@@ -1,0 +1,114 @@
+"""`plumbscan normals`"""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from runtime.errors import PlumbscanError
+from sdk.cli import options
+from sdk.cli.shell import FAILED, say
+
+if TYPE_CHECKING:
+    from sdk.normals.tile import NormalsResult
+
+EXAMPLES = """\b
+Examples:
+  plumbscan normals tile.laz                          writes tile.normals.laz
+  plumbscan normals tile.laz -o out.laz --fields error
+  plumbscan normals tile.laz --engine plane --k 30    what PDAL and Open3D compute
+  plumbscan normals scan.laz --viewpoint 412.5,87.1,3.2
+  plumbscan normals tiles/ -o normals/ --classes 2,6  no seams; a rerun skips what is done
+"""
+
+
+def normals(
+    inputs: Annotated[list[str], Argument(metavar="FILES|FOLDER", help="LAS/LAZ files, or folders of them.")],
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="PATH", help="A file for one input, or a folder for any number.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    engine: options.NormalEngine = "pyramid",
+    k: options.K = None,
+    fields: Annotated[
+        list[str] | None, Option(metavar="error,curvature", help="Also write NormalError (in degrees), or Curvature.")
+    ] = None,
+    orient: Annotated[str, Option(metavar="up|propagate", help="Face up, or consistently outwards.")] = "up",
+    viewpoint: Annotated[str | None, Option(metavar="X,Y,Z", help="Face a scanner here, in file coordinates.")] = None,
+    trajectory: Annotated[Path | None, Option(help="Face a moving scanner: a CSV of time, x, y, z.")] = None,
+    classes: Annotated[str | None, Option(metavar="2,6", help="Use and do only these classes.")] = None,
+    returns: Annotated[str, Option(metavar="all|first|last", help="Use and do only these returns.")] = "all",
+    keep_version: Annotated[
+        bool, Option("--keep-version", help="Do not raise old files to LAS 1.4. PDAL then overlooks the normals.")
+    ] = False,
+    device: options.Device = "auto",
+    memory: options.Memory = "2GB",
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write tiles again with NormalX, NormalY and NormalZ. A point with no normal gets (0, 0, 0)."""
+    from sdk.batch import TILE_SUFFIXES, connected
+    from sdk.cli.bars import progress_bar
+    from sdk.estimator import NormalEstimator
+    from sdk.normals.tile import NormalsResult
+
+    results: list[NormalsResult] = []
+
+    def report(result: NormalsResult) -> None:
+        results.append(result)
+        say(_summary(result))
+        if as_json:
+            print(json.dumps(asdict(result), default=os.fspath), flush=True)
+
+    to_file = (
+        output is None
+        or Path(output).suffix.lower() in TILE_SUFFIXES
+        or (Path(output).suffix and not Path(output).is_dir() and not output.endswith(("/", os.sep)))
+    )
+    is_single = len(inputs) == 1 and not Path(inputs[0]).is_dir() and to_file and not scheduler
+    try:
+        estimator = NormalEstimator(
+            engine, device=device, orient=orient, viewpoint=viewpoint, trajectory=trajectory, k=k, memory=memory
+        )
+        with connected(scheduler) as client, progress_bar() as progress:
+            shared: dict = {
+                "fields": ",".join(fields or ()),
+                "classes": classes,
+                "returns": returns,
+                "keep_version": keep_version,
+                "progress": progress,
+            }
+            if is_single:
+                report(estimator.run(inputs[0], output, overwrite, **shared))
+            elif output is None or Path(output).suffix.lower() in TILE_SUFFIXES:
+                raise PlumbscanError(
+                    "give -o a folder for the outputs: there are several inputs, a folder or a cluster"
+                )
+            else:
+                estimator.run_many(inputs, output, overwrite, client=client, on_result=report, **shared)
+    except PlumbscanError as error:
+        if as_json:
+            for path in inputs:
+                print(json.dumps(asdict(NormalsResult(Path(path), error=str(error))), default=os.fspath))
+        raise
+    failed, skipped = sum(bool(each.error) for each in results), sum(each.skipped for each in results)
+    if len(results) > 1:
+        say(f"{len(results)} tiles: {len(results) - failed - skipped} written, {skipped} already done, {failed} failed")
+    if failed:
+        raise Exit(FAILED)
+
+
+def _summary(result: "NormalsResult") -> str:
+    if result.error:
+        return f"error: {result.error}"
+    if result.skipped:
+        return f"{result.output}: already done"
+    filtered = f", {result.filtered:,} filtered out" if result.filtered else ""
+    line = (
+        f"{result.output}: {result.points:,} points, {result.invalid:,} without a normal{filtered}; "
+        f"{result.engine} on {result.device}, {result.seconds:.1f} s"
+    )
+    return "\n  ".join([line, *result.notes])

@@ -1,0 +1,155 @@
+"""`NormalEstimator`: the public face of normal estimation."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from runtime.errors import InputError
+from runtime.jit import spans
+from sdk.arrays import checked_points, checked_queries
+from sdk.batch import PathLike
+from sdk.blocks import NEIGHBOUR, WANTED, Chunk
+from sdk.las import default_output
+from sdk.memory import parse_memory
+from sdk.normals import settings
+from sdk.normals.model import Model
+from sdk.normals.orient import face_along, face_up
+from sdk.normals.pipeline import capacity_of, estimated
+from sdk.normals.tile import NormalsResult, run_tile
+from sdk.normals.trajectory import read_trajectory
+from sdk.progress import Progress
+from sdk.survey.run import run_survey
+
+
+class NormalEstimator:
+    """Loads an engine once, for any number of tiles and arrays.
+
+    engine: "pyramid", "plane", "pff", "pff-dense", or a folder that `export-engines` wrote.
+    orient: "up" or "propagate". A `viewpoint` (x, y, z in the file's coordinates) or a `trajectory` (a text file of
+        time, x, y, z) turns the normals towards the scanner instead.
+    k: the neighbours of the plane engine, and of the curvature field; 30 by default.
+    memory: the most that a run may use. A larger cloud is done in blocks, with the same result.
+    """
+
+    def __init__(
+        self,
+        engine: PathLike = "pyramid",
+        *,
+        device: str = "auto",
+        orient: str = "up",
+        viewpoint: ArrayLike | None = None,
+        trajectory: PathLike | None = None,
+        k: int | None = None,
+        memory: str | int = "2GB",
+    ) -> None:
+        self._settings = settings.Settings(
+            engine if isinstance(engine, str) else Path(engine),
+            device,
+            settings.checked_k(k),
+            parse_memory(memory),
+            settings.checked_orientation(orient, viewpoint, trajectory),
+            settings.checked_viewpoint(viewpoint),
+            None if trajectory is None else Path(trajectory),
+        )
+        self._trajectory = read_trajectory(self._settings.trajectory) if self._settings.trajectory else None
+        self._model = Model(self._settings.engine, device, self._settings.k)
+        self._k_is_idle = k is not None and engine != "plane"
+
+    @property
+    def device(self) -> str:
+        """Where the engine runs."""
+        return self._model.device
+
+    def run(
+        self,
+        path: PathLike,
+        output: PathLike | None = None,
+        overwrite: bool = False,
+        *,
+        fields: Sequence[str] | str = (),
+        classes: Iterable[int] | str | None = None,
+        returns: str = "all",
+        keep_version: bool = False,
+        progress: Progress | None = None,
+    ) -> NormalsResult:
+        """Write a LAS/LAZ tile again with NormalX, NormalY and NormalZ; by default `tile.laz` as `tile.normals.laz`.
+
+        fields: "error" adds NormalError, the expected angle in degrees; "curvature" adds Curvature.
+        classes, returns: work on, and use as neighbours, only these classes and "first" or "last" returns.
+        keep_version: leave a file older than LAS 1.4 as it is, although PDAL will then overlook the normals.
+        progress: called with a stage's name, the points done and their total.
+        """
+        options = settings.file_options(fields, classes, returns, keep_version, overwrite)
+        self._check_fields(options.fields)
+        target = default_output(path) if output is None else Path(output)
+        if target.is_dir():
+            target /= default_output(path).name
+        return run_tile(Path(path), target, self._model, self._settings, options, self._trajectory, progress=progress)
+
+    def run_many(
+        self,
+        inputs: PathLike | Iterable[PathLike],
+        output: PathLike,
+        overwrite: bool = False,
+        *,
+        fields: Sequence[str] | str = (),
+        classes: Iterable[int] | str | None = None,
+        returns: str = "all",
+        keep_version: bool = False,
+        client: Any = None,
+        progress: Progress | None = None,
+        on_result: Any = None,
+    ) -> list[NormalsResult]:
+        """`run` on files and folders of tiles, into the folder `output`, with no seams where tiles meet.
+
+        A tile that fails has `error` set in its result, and the rest go on. A rerun skips what is finished and
+        unchanged. `client` is a Dask client whose workers see the same paths; `on_result` is called as each tile ends.
+        """
+        options = settings.file_options(fields, classes, returns, keep_version, overwrite)
+        self._check_fields(options.fields)
+        results = []
+        for result in run_survey(inputs, Path(output), self._model, self._settings, options, client, progress):
+            results.append(result)
+            if on_result:
+                on_result(result)
+        return results
+
+    def estimate(
+        self, points: ArrayLike, queries: ArrayLike | None = None, *, fields: Sequence[str] | str = ()
+    ) -> NDArray[np.float32]:
+        """Unit normals of (N, 3) points with all axes in one unit: (N, 3), or (Q, 3) for the indices in `queries`.
+
+        A point with no defined normal gets (0, 0, 0). Each of `fields` adds a column: error first, then curvature.
+        """
+        fields = settings.file_options(fields, None, "all", False, False).fields
+        self._check_fields(fields)
+        if self._trajectory:
+            raise InputError("a trajectory is matched by GPS time, which an array does not have; give a viewpoint")
+        points = checked_points(points)
+        asked = slice(None) if queries is None else checked_queries(queries, len(points))
+        roles = np.full(len(points), NEIGHBOUR, np.uint8)
+        roles[slice(None) if self._settings.orient == "propagate" else asked] = NEIGHBOUR | WANTED
+        self._model.warn_if_long(int(np.count_nonzero(roles & WANTED)))
+        whole = len(points) <= capacity_of(self._model, self._settings)
+        parts = [slice(None)] if whole else spans(len(points), 1 << 20)
+        with estimated(
+            (Chunk(points[part], roles[part]) for part in parts),
+            len(points),
+            self._model,
+            self._settings,
+            fields=fields,
+        ) as results:
+            values = (next(results) if whole else np.concatenate(list(results)))[asked]
+        if self._settings.viewpoint:
+            face_along(values, self._settings.viewpoint - points[asked])
+        elif self._settings.orient == "up":
+            face_up(values)
+        return values
+
+    def _check_fields(self, fields: Sequence[str]) -> None:
+        self._model.check_fields(fields)
+        if self._k_is_idle and "curvature" not in fields:
+            raise InputError(f"k belongs to the plane engine; {self._model.name} chooses its own neighbours")

@@ -1,0 +1,1 @@
+"""The steps between a tile and its normals."""

@@ -1,0 +1,152 @@
+"""Orientation along a spanning tree of the neighbour graph (Hoppe et al.), for clouds with no known scanner.
+
+The tree is grown in Borůvka's rounds, and each link between two groups of points is decided by the sum of all the edges
+between them, so that one bad edge cannot turn half an object inside out. Blocks are oriented one by one, and their
+components then joined in the same way, through what they share with each other's halos.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from runtime.engine import unit
+from runtime.jit import in_parallel, inline, kernel
+from runtime.search import leaf_groups, nearest, neighbours_in, slot_span
+from runtime.tree import Tree, build_tree
+from sdk.blocks import NEIGHBOUR, WANTED, Block, Blocks
+
+_NEIGHBOURS = 13
+
+
+def propagated(blocks: Blocks, up: Any) -> Iterator[NDArray[np.float32]]:
+    """The blocks' results, oriented, without their last column, which this uses for each point's component.
+
+    `up(points)` gives their heights and upward directions: the highest point of each component is to face up.
+    """
+    summits, links = [np.zeros((1, 2))], [np.zeros((3, 0))]  # component 0 holds the points with no normal
+    for block in blocks:
+        block_summits, block_links = _orient_block(block, sum(map(len, summits)), up)
+        summits.append(block_summits)
+        links.append(block_links)
+    (heights, leans), (ours, theirs, votes) = np.concatenate(summits).T, np.concatenate(links, 1)
+    signs, groups = agree(sparse.csr_array((votes, (ours.astype(int), theirs.astype(int))), shape=(len(heights),) * 2))
+    tops = _highest(groups, heights)
+    signs *= np.where(leans[tops] * signs[tops] < 0, -1, 1)[groups]
+    for values in blocks.results():
+        values[:, :3] *= signs[values[:, -1].view(np.int32), None]
+        yield np.ascontiguousarray(values[:, :-1])
+
+
+def _orient_block(block: Block, first_label: int, up: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Returns each component's greatest height and upward lean there, and its votes on earlier blocks' components."""
+    values = block.load()
+    rows = np.flatnonzero(values[:, :3].any(1))
+    if not len(rows):
+        return np.zeros((0, 2)), np.zeros((3, 0))
+    points, normals, labels = block.points[rows], values[rows, :3], values[rows, -1].view(np.int32)
+    signs, groups = _agree_locally(points, normals, block.roles[rows] & NEIGHBOUR > 0)
+    values[rows, :3], values[rows, -1] = (
+        normals * signs[:, None],
+        (first_label + groups).astype(np.int32).view(np.float32),
+    )
+    block.save(values)
+
+    heights, upwards = up(points)
+    tops = _highest(groups, np.where(block.roles[rows] & WANTED > 0, heights, -np.inf))
+    leans = signs[tops] * np.einsum("qa,qa->q", normals[tops], upwards[tops])
+    votes = sparse.coo_array(
+        (signs[labels > 0], (first_label + groups[labels > 0], labels[labels > 0])), shape=(2**31 - 1,) * 2
+    )
+    votes.sum_duplicates()
+    return np.column_stack([heights[tops], leans]), np.array([*votes.coords, votes.data])
+
+
+def _agree_locally(points: NDArray[np.float64], normals: NDArray[np.float32], is_neighbour: Any) -> tuple[Any, Any]:
+    """Signs and components of the points. One that is no one's neighbour follows the nearest that is."""
+    is_neighbour = is_neighbour if is_neighbour.any() else ~is_neighbour
+    tree = build_tree(points[is_neighbour])
+    slots = np.empty(len(points), np.int32)
+    slots[is_neighbour], slots[~is_neighbour] = tree.slots, nearest(tree, points[~is_neighbour], 1)[:, 0]
+    by_slot = np.empty((tree.size, 3), np.float32)
+    by_slot[tree.slots] = normals[is_neighbour]
+    signs, groups = agree(_agreements(tree, by_slot))
+    return signs[slots] * np.where(
+        np.einsum("qa,qa->q", by_slot[slots], normals) < 0, np.float32(-1), np.float32(1)
+    ), groups[slots]
+
+
+def _agreements(tree: Tree, normals: NDArray[np.float32]) -> Any:
+    """Positive for an edge whose two normals are on the same side of the surface, and larger the surer that is."""
+    k, points = min(_NEIGHBOURS, tree.size), tree.xyz.T
+    neighbours, votes = np.empty((tree.size, k), np.int32), np.empty((tree.size, k), np.float32)
+
+    def vote(run: NDArray[np.int32]) -> None:
+        span = slot_span(tree, run)
+        neighbours_in(tree, run, k, neighbours[span])
+        ours, theirs = normals[span], normals[neighbours[span]]
+        edges = unit((points[neighbours[span]] - points[span, None]).reshape(-1, 3).astype(np.float32)).reshape(
+            -1, k, 3
+        )
+        # Taking out the parts along the edge carries a side round a sharp corner, where the plain product is zero.
+        along = np.einsum("qa,qka->qk", ours, edges) * np.einsum("qka,qka->qk", theirs, edges)
+        votes[span] = (np.einsum("qa,qka->qk", ours, theirs) - along) ** 3
+
+    for _ in in_parallel(vote, leaf_groups(tree, 4 * k)):
+        pass
+    starts = np.arange(tree.size + 1, dtype=np.int32 if votes.size < 2**31 else np.int64) * k
+    return sparse.csr_array((votes.ravel(), neighbours.ravel(), starts), shape=(tree.size,) * 2)
+
+
+def agree(votes: Any) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    """From a square matrix of signed votes: a sign for each node that goes along with them, and its component."""
+    signs, groups = np.ones(votes.shape[0], np.float32), np.arange(votes.shape[0], dtype=np.int32)
+    votes = (votes + votes.T).tocsr()
+    while True:
+        nodes = np.arange(votes.shape[0], dtype=np.int32)
+        owners = np.repeat(nodes, np.diff(votes.indptr))
+        strength = np.where(owners == votes.indices, 0, np.abs(votes.data))
+        if not strength.any():
+            return signs, groups
+        strongest = np.zeros(len(nodes), strength.dtype)
+        np.maximum.at(strongest, owners, strength)
+        best = np.flatnonzero((strength == strongest[owners]) & (strength > 0))
+        leader, flip = _forest(len(nodes), owners[best], votes.indices[best], np.sign(votes.data[best]))
+        merged = (np.cumsum(leader == nodes, dtype=np.int32) - 1)[leader]
+        signs, groups = signs * flip[groups], merged[groups]
+        merge = sparse.csr_array((flip, merged, np.arange(len(nodes) + 1, dtype=np.int32)))
+        votes = merge.T.tocsr() @ (votes @ merge)
+
+
+def _forest(count: int, starts: Any, ends: Any, signs: Any) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+    """The first node of each tree that the links span, for every node, and the product of the signs on the way to it."""
+    leader, flip = np.arange(count, dtype=np.int32), np.ones(count, np.float32)
+    _unite(starts.astype(np.int32), ends.astype(np.int32), signs.astype(np.float32), leader, flip)
+    return leader, flip
+
+
+@kernel
+def _unite(starts: Any, ends: Any, signs: Any, leader: Any, flip: Any) -> None:
+    for link in range(len(starts)):
+        (a, a_sign), (b, b_sign) = _root(starts[link], leader, flip), _root(ends[link], leader, flip)
+        if a != b:
+            leader[max(a, b)], flip[max(a, b)] = min(a, b), a_sign * b_sign * signs[link]
+    for node in range(len(leader)):  # a leader comes before its followers, so it is already resolved
+        leader[node], flip[node] = leader[leader[node]], flip[node] * flip[leader[node]]
+
+
+@inline
+def _root(node: int, leader: Any, flip: Any) -> tuple[int, float]:
+    sign = 1.0
+    while leader[node] != node:
+        leader[node], flip[node] = leader[leader[node]], flip[node] * flip[leader[node]]
+        node, sign = leader[node], sign * flip[node]
+    return node, sign
+
+
+def _highest(groups: NDArray[np.int32], heights: NDArray[np.float64]) -> NDArray[np.int64]:
+    """The index of the highest member of each group."""
+    order = np.lexsort((heights, groups))
+    return order[np.diff(groups[order], append=-1) != 0]

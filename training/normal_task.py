@@ -1,0 +1,41 @@
+"""What the normal networks share: the angle that they are judged by, and their validation."""
+
+from collections import defaultdict
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from calibration.normal_error import ErrorCurve
+from runtime.errors import InputError
+from training.optimiser import mixed_precision
+from training.task import HeldOut, Task
+
+
+def angle_between(predicted: Tensor, truth: Tensor) -> Tensor:
+    """In radians, from 0 to a right angle, along the last axis. The small constant keeps the gradient finite at 0."""
+    predicted = torch.nn.functional.normalize(predicted.float(), dim=-1)
+    sine = (torch.linalg.cross(predicted, truth).square().sum(-1) + 1e-7).sqrt()
+    return torch.atan2(sine, (predicted * truth).sum(-1).abs())
+
+
+class NormalTask(Task):
+    """Samples hold `truth`, the true normal in their frame or zero. A network's first outputs are normal and doubt."""
+
+    def validate(self, network: nn.Module, clouds: HeldOut, device: str) -> tuple[dict[str, float], dict[str, Any]]:
+        """The mean of the clouds' RMSE in degrees for each category, and the curve from doubt to error."""
+        errors, doubts, angles = defaultdict(list), [], []
+        for category, samples in clouds:
+            batch = {name: values.to(device) for name, values in samples.items()}
+            if (labelled := batch["truth"].any(1)).any():
+                with mixed_precision(device):
+                    normal, doubt, *_ = network(*self.inputs(batch))
+                doubts.append(doubt[labelled].cpu().numpy())
+                angles.append(angle_between(normal, batch["truth"])[labelled].rad2deg().cpu().numpy())
+                errors[category].append(np.sqrt(np.mean(angles[-1] ** 2)))
+        if not errors:
+            raise InputError("no point of the held-out clouds has a normal to validate against")
+        curve = ErrorCurve.fit(np.concatenate(doubts), np.concatenate(angles))
+        return {category: float(np.mean(errors[category])) for category in sorted(errors)}, {"error": asdict(curve)}
