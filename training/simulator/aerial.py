@@ -41,7 +41,7 @@ class _Flight:
         self, rng: np.random.Generator, props: Sequence[Mesh], points: int, noise: float, roundings: tuple[float, ...]
     ) -> Survey:
         scene, _ = make_outdoors(rng, self._radius(points) * 1.1 + 4, self.density**-0.5, props, from_ground=False)
-        strips, first_heading, seed = rng.integers(1, 4), rng.uniform(0, 2 * np.pi), rng.integers(2**63)
+        strips, first_heading, seed = rng.integers(1, 4), rng.uniform(0, 2 * np.pi), int(rng.integers(2**63))
         headings = first_heading + rng.choice([0, np.pi, np.pi, np.pi / 2], strips) + rng.normal(0, 0.03, strips)
 
         def fire(count: int) -> list[Rays]:
@@ -92,14 +92,14 @@ class _Flight:
         elif self.mirror == "beams":  # Each beam draws lines of its own, which bend more the further it looks ahead.
             beams = rng.choice([16, 32])
             ahead = np.tan((lines % beams / (beams - 1) - 0.5) * rng.uniform(0.3, 0.7)) * np.hypot(aside, self.altitude)
-            along += ahead
+            along += ahead + rng.uniform(0, 2 * radius, beams)[lines % beams]
         pitching = random_waves(lines.astype(float), rng.uniform(20, 200), rng)[:, None] * rng.uniform(0, 1.5)
         return [along + pitching * line_gap, across, ahead, aside]
 
     def _rosette(self, rng: np.random.Generator, radius: float, density: float, half_swath: float) -> list[np.ndarray]:
         """Petals wider than the tile are folded onto it, as neighbouring strips would fill it."""
         pulses = np.arange(int(4 * radius**2 * density))
-        angles = pulses * (rng.uniform(0.3, 2) / np.sqrt(density) / half_swath)
+        angles = pulses * (log_uniform(rng, 1, 10) / np.sqrt(density) / half_swath)
         first, second = angles + rng.uniform(0, 7), -angles * rng.uniform(0.55, 0.7)
         ahead = (np.cos(first) + np.cos(second)) * half_swath / 2 * rng.choice([1, 0.6, 0.1])
         aside = (np.sin(first) + np.sin(second)) * half_swath / 2

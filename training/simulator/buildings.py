@@ -13,8 +13,8 @@ _ROOF_FACES = np.array([[0, 1, 5], [0, 5, 4], [2, 3, 4], [2, 4, 5], [3, 0, 4], [
 
 def make_building(rng: np.random.Generator, half_x: float, half_y: float, *, windows: bool) -> Parts:
     """Return a block with up to two wings, within about the given half sizes."""
-    building, height = Parts(), log_uniform(rng, 2.8, 12 if rng.random() < 0.85 else 30)
-    wings = rng.integers(3)
+    building, wings = Parts(), rng.integers(3)
+    height = min(log_uniform(rng, 2.8, 12 if rng.random() < 0.85 else 30), 4 * max(half_x, half_y))
     building.place(_block(rng, half_x, half_y * (rng.uniform(0.55, 0.9) if wings else 1), height, windows), (0, 0, 0))
     for _ in range(wings):
         length, width = half_y * rng.uniform(0.5, 0.9), half_x * rng.uniform(0.25, 0.6)

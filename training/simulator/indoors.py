@@ -45,9 +45,9 @@ def make_room(rng: np.random.Generator, props: Sequence[Mesh]) -> tuple[Scene, n
 def _fittings(rng: np.random.Generator, x: float, y: float, height: float) -> list[Mesh]:
     """Beams, pipes, lamps, skirting, wall panels and curtains."""
     fittings, depth, width = [], rng.uniform(0.08, 0.4), rng.uniform(0.08, 0.4)
-    for along in np.linspace(-x, x, rng.choice([0, rng.integers(3, 9)])):
+    for along in np.linspace(-x, x, rng.integers(3, 9) * rng.integers(2)):
         fittings.append(box((along, -y, height - depth), (along + width, y, height)))
-    for _ in range(rng.choice([0, rng.integers(1, 7)])):
+    for _ in range(rng.integers(1, 7) * rng.integers(2)):
         pipe = objects.make_pipe(log_uniform(rng, 0.02, 0.25), x)
         fittings.append(pipe.transformed(shift=(0, rng.uniform(-y, y), height - rng.uniform(0.1, 0.4))))
     for _ in range(rng.integers(3, 16)):

@@ -67,6 +67,10 @@ def make_outdoors(
         # Long things mostly follow the track, so that they rarely block it.
         heading = rng.choice([0, np.pi]) if rng.random() < (0.85 if from_ground else 0.3) else rng.uniform(0, 2 * np.pi)
         stand(makers[kind](), *free_spot(half_size * 0.9), heading)
+    if rng.random() < 0.35:  # Woodland. Copies of a few trees are much quicker to build than as many new ones.
+        trees = [objects.make_tree(rng, branches=False) for _ in range(6)]
+        for _ in range(min(int(4 * half_size**2 / log_uniform(rng, 30, 200)), _MAX_SCATTERED)):
+            stand(trees[rng.integers(len(trees))], *free_spot(min(half_size, 60)), rng.uniform(0, 2 * np.pi))
     for mesh in choose_props(rng, props):
         size = log_uniform(rng, 1, 4) * (1 if from_ground else 1 + 6 * spacing)
         stand(objects.make_prop(rng, mesh, size), *free_spot(8 if from_ground else half_size * 0.6), rng.uniform(0, 7))
@@ -80,7 +84,7 @@ def choose_props(rng: np.random.Generator, props: Sequence[Mesh]) -> Iterator[Me
     """Yield a few of the meshes, as many as fit the limit on faces."""
     faces_left = _MAX_PROP_FACES
     for _ in range(rng.integers(7) if len(props) else 0):
-        mesh = props[rng.integers(len(props))]
+        mesh = props[int(rng.integers(len(props)))]
         if len(mesh.faces) <= faces_left:
             faces_left -= len(mesh.faces)
             yield mesh

@@ -62,6 +62,7 @@ class Scene:
         """Return a point seen along one of the directions, most likely on a structure that is fairly near."""
         ranges, hits = self._caster.cast(np.broadcast_to(origin, directions.shape), directions, rng)
         on_structure = (hits >= self._ground_faces) & self._normals[hits].any(axis=1)
-        appeal = np.where(on_structure, 1, 0.02) * ((ranges > 1) & (ranges < 30)) + 1e-9
+        # Near things fill most of the view, so without the weight by range they would nearly always be chosen.
+        appeal = np.where(on_structure, 1, 0.02) * np.where(ranges < 30, np.minimum(ranges, 8), 0) + 1e-9
         chosen = rng.choice(len(hits), p=appeal / appeal.sum())
         return origin + directions[chosen] * min(ranges[chosen], 30)

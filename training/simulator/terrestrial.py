@@ -1,4 +1,4 @@
-"""Scan patterns from the ground. Where a full scan would have too many points, a window aimed at a structure is fired."""
+"""Scan patterns from the ground. Where a full scan would have too many points, only a window of it is fired."""
 
 from collections.abc import Sequence
 
@@ -87,7 +87,7 @@ def plan_tripod(rng: np.random.Generator, props: Sequence[Mesh], points: int) ->
     """A regular angular grid from one to three stations, which all look at the same place."""
     indoors = rng.random() < 0.45
     scene, stations = _site(rng, props, indoors, 30)
-    stations = stations[: rng.choice([1, 1, 2, 3])] + [0, 0, rng.uniform(1.2, 1.9)]
+    stations = stations[: rng.choice([1, 1, 2, 3])] + np.array([0, 0, rng.uniform(1.2, 1.9)])
     target = scene.pick_target(
         stations[0], _directions(rng.uniform(0, _FULL_TURN, 400), rng.uniform(-0.7, 0.7, 400)), rng
     )
