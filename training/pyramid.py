@@ -25,7 +25,7 @@ _BALLOTS = 2 * LEVELS  # each level votes once with its smooth normals and once 
 @dataclass(frozen=True)
 class PyramidConfig:
     width: int = 32
-    hidden: int = 128
+    hidden: int = 192
 
 
 def _pointwise(inputs: int, outputs: int, *, per_level: bool = False, bias: bool = True) -> nn.Conv2d:
@@ -55,6 +55,7 @@ class PyramidNet(nn.Module):
 
     def __init__(self, config: PyramidConfig) -> None:
         super().__init__()
+        self.config = config
         channels, hidden = LEVELS * config.width, config.hidden
         self.embed = _pointwise(LEVELS * FEATURES, channels, per_level=True)
         self.context = _pointwise(channels + FEATURES, hidden)

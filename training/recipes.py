@@ -3,14 +3,15 @@
 from training.pff.task import PffTask
 from training.pyramid import PyramidTask
 from training.task import Recipe, Task
+from training.ugd.task import UgdTask
 
-TASKS: dict[str, Task] = {"pyramid": PyramidTask(), "pff": PffTask()}
+TASKS: dict[str, Task] = {"pyramid": PyramidTask(), "pff": PffTask(), "ugd": UgdTask()}
 
 PRESETS = {
     # These two made the shipped weights.
     "pyramid": Recipe(
-        "pyramid", steps=90_000, batch=1024, learning_rate=3e-3, weight_decay=0.02,
-        clouds_per_round=96, steps_per_round=600, scan_share=0.25,
+        "pyramid", steps=64_000, batch=1024, learning_rate=2e-3, weight_decay=0.015,
+        clouds_per_round=128, steps_per_round=1000, scan_share=0.45,
     ),
     "pff": Recipe(
         "pff", steps=16_600, batch=32, learning_rate=1.5e-3, weight_decay=0.05,
@@ -21,5 +22,20 @@ PRESETS = {
         "pff", steps=800 * 427, batch=75, learning_rate=1e-3, weight_decay=0.01,
         clouds_per_round=32, steps_per_round=427, scan_share=0.0,
         optimiser="adamw", schedule="two-drops", clip_gradients=False,
+    ),
+    # This made the shipped UGD. Small, levelled patches and fainter noise let a CPU train it in minutes.
+    "ugd": Recipe(
+        "ugd", steps=4800, batch=8, learning_rate=1e-3, weight_decay=0.01,
+        clouds_per_round=32, steps_per_round=24, scan_share=0.0, optimiser="adamw",
+        network={
+            "patch_points": 32, "patch_radius": 5, "levelled": True, "height_gain": 20, "patches": 8,
+            "levels": [0.04, 0.1, 0.2, 0.5, 1.4], "ranking_sharpness": 10, "mixture_patches": 24_576, "ridge": 0.01,
+        },
+    ),
+    # The authors' 20 epochs of 105 pairs on each of 120 clouds.
+    "ugd-paper": Recipe(
+        "ugd", steps=20 * 3150, batch=4, learning_rate=1e-4, weight_decay=0.0,
+        clouds_per_round=15, steps_per_round=105, scan_share=0.0,
+        optimiser="adamw", schedule="twenty-decays", clip_gradients=False,
     ),
 }  # fmt: skip
