@@ -4,11 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from export.normals import export_normal_engines
+from export.ugd import export_ugd_engine
 from runtime.atomic import atomic_output, check_output, make_folder
 from runtime.folder import MANIFEST, WEIGHTS, EngineFolder, digest, manifest_text
 from training.checkpoint import Checkpoint
 
-EXPORTERS = {"pyramid": export_normal_engines, "pff": export_normal_engines}
+EXPORTERS = {"pyramid": export_normal_engines, "pff": export_normal_engines, "ugd": export_ugd_engine}
 
 
 def export_engines(checkpoint: Checkpoint, parent: Path, *, overwrite: bool = False) -> list[EngineFolder]:
@@ -19,7 +20,7 @@ def export_engines(checkpoint: Checkpoint, parent: Path, *, overwrite: bool = Fa
     weights = {name: each.half() if each.ndim > 1 else each for name, each in checkpoint.weights.items()}
     checkpoint, folders = replace(checkpoint, weights=weights, optimiser={}), []
     for manifest, files in EXPORTERS[checkpoint.recipe.model](checkpoint):
-        files[WEIGHTS] = checkpoint.to_bytes()
+        files |= checkpoint.fitted | {WEIGHTS: replace(checkpoint, fitted={}).to_bytes()}
         manifest.files = {name: digest(content) for name, content in files.items()}
         manifest.training = checkpoint.record()
         del manifest.training["progress"]["calibration"]

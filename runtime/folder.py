@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -50,14 +51,14 @@ def manifest_text(manifest: Manifest) -> str:
     return json.dumps(asdict(manifest), indent=1) + "\n"
 
 
-def open_folder(path: Path) -> EngineFolder:
-    """Open an engine folder, or a folder that holds just one."""
+def open_folder(path: Path, shipped: Sequence[str] = ("plane", *SHIPPED)) -> EngineFolder:
+    """Open an engine folder, or a folder that holds just one. `shipped` is what to offer when it is neither."""
     if not (path / MANIFEST).is_file():
         inner = sorted(each.parent for each in path.glob(f"*/{MANIFEST}"))
         if len(inner) > 1:
             raise EngineError(f"{path} holds several engines; name one of {', '.join(map(str, inner))}")
         if not inner:
-            names = ", ".join(["plane", *SHIPPED])
+            names = ", ".join(shipped)
             raise EngineError(f"{path} is neither a shipped engine ({names}) nor a folder that export-engines wrote")
         path = inner[0]
     try:

@@ -6,7 +6,10 @@ from pathlib import Path
 MODELS = Path(__file__).with_name("models")
 SHIPPED = {"pyramid": "pyramid", "pff": "pff", "pff-dense": "pff"}
 """The folder of each named engine. The two PFF engines share their weights."""
+QUALITY_ENGINE = "ugd"
+"""Shipped too, but kept apart from those that estimate normals."""
 
 
 def shipped_or_path(engine: str | os.PathLike[str]) -> Path:
-    return MODELS / SHIPPED[engine] if isinstance(engine, str) and engine in SHIPPED else Path(engine)
+    folders = SHIPPED | {QUALITY_ENGINE: QUALITY_ENGINE}
+    return MODELS / folders[engine] if isinstance(engine, str) and engine in folders else Path(engine)

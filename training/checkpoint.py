@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from runtime.atomic import atomic_output
 from runtime.errors import InputError
-from runtime.folder import WEIGHTS
+from runtime.folder import WEIGHTS, open_folder
 from training.recipes import TASKS
 from training.task import Recipe
 
@@ -39,6 +40,7 @@ class Checkpoint:
     progress: Progress
     weights: dict[str, Tensor]
     optimiser: dict[str, Tensor] = field(default_factory=dict)
+    fitted: dict[str, bytes] = field(default_factory=dict)  # files for the engine, by name
 
     def network(self) -> nn.Module:
         """The network with these weights, in float32 and ready to infer."""
@@ -50,7 +52,8 @@ class Checkpoint:
         return {"format_version": FORMAT_VERSION, "recipe": asdict(self.recipe), "progress": asdict(self.progress)}
 
     def to_bytes(self) -> bytes:
-        groups = {"weights": self.weights, "optimiser": self.optimiser}
+        fitted = {name: torch.frombuffer(bytearray(each), dtype=torch.uint8) for name, each in self.fitted.items()}
+        groups = {"weights": self.weights, "optimiser": self.optimiser, "fitted": fitted}
         tensors = {
             f"{group}/{name}": each.cpu().contiguous() for group in groups for name, each in groups[group].items()
         }
@@ -71,14 +74,21 @@ def load_checkpoint(path: Path) -> Checkpoint:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (not a dict)
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path}: a newer Plumbscan wrote this checkpoint (format {record['format_version']})")
-        weights, optimiser = (
+        weights, optimiser, fitted = (
             {name.removeprefix(group): each for name, each in tensors.items() if name.startswith(group)}
-            for group in ("weights/", "optimiser/")
+            for group in ("weights/", "optimiser/", "fitted/")
         )
         small_patches = tuple(map(tuple, record["recipe"].pop("small_patches")))
-        recipe = Recipe(**record["recipe"], small_patches=small_patches)
-        return Checkpoint(recipe, Progress(**record["progress"]), weights, optimiser)
+        switches = record["recipe"].pop("network")
+        network = {name: tuple(each) if isinstance(each, list) else each for name, each in switches.items()}
+        recipe = Recipe(**record["recipe"], small_patches=small_patches, network=network)
+        progress = Progress(**record["progress"])
+        files = {name: each.numpy().tobytes() for name, each in fitted.items()}
+        if path.name == WEIGHTS and (names := TASKS[recipe.model].fitted_files):  # an engine keeps them beside it
+            folder = open_folder(path.parent)
+            files, progress.calibration = {name: folder.read(name) for name in names}, folder.manifest.calibration
+        return Checkpoint(recipe, progress, weights, optimiser, files)
     except FileNotFoundError as error:
         raise InputError(f"{path}: there is no such checkpoint") from error
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+    except (OSError, SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: damaged, or not a checkpoint that train-models wrote ({error})") from error

@@ -18,12 +18,13 @@ Examples:
   train-models --data las/ --start-from pyramid --steps 5000 -o runs/tuned
   train-models pff-paper --data pcpnet/ --minutes 600  stop after ten hours; the same command resumes
   train-models pff --set graph_branch=false            one of the paper's ablations
+  train-models ugd --data meshes/                      the quality score's encoder and mixture
 """
 
 
 @app.command(epilog=_EXAMPLES)
 def train_models(
-    preset: Annotated[str, Argument(help="pyramid, pff, or pff-paper for the paper's recipe.")] = "pyramid",
+    preset: Annotated[str, Argument(help="pyramid, pff or ugd; pff-paper and ugd-paper are the papers' recipes.")] = "pyramid",
     data: Annotated[
         Path | None, Option(help="Meshes, PCPNet's layout, or LAS/LAZ with normals. Default: generated shapes.")
     ] = None,
@@ -46,7 +47,7 @@ def train_models(
     from runtime.shipped import shipped_or_path
     from training.data.sources import open_sources
     from training.loop import train
-    from training.recipes import PRESETS
+    from training.recipes import PRESETS, TASKS
     from training.runs import draw_curves, open_run, with_settings
 
     if preset not in PRESETS:
@@ -57,13 +58,14 @@ def train_models(
     if start_from:
         recipe = replace(recipe, learning_rate=recipe.learning_rate / 10, small_patches=())
     recipe, folder = with_settings(recipe, settings or []), output or Path("runs") / preset
-    sources = open_sources(data, recipe.scan_share)
+    task = TASKS[recipe.model]
+    sources = open_sources(data, recipe.scan_share, clean=task.needs_clean_clouds)
     run = open_run(folder, recipe, data, shipped_or_path(start_from) if start_from else None)
     make_folder(folder)
     chosen = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
     say(f"training {recipe.model} on {sources.description} ({chosen}), from step {run.progress.step} of {recipe.steps}")
     run = train(run, sources, folder, seconds=math.inf if minutes is None else 60 * minutes, device=chosen)
-    draw_curves(run.progress, folder / "curves.png")
+    draw_curves(run.progress, folder / "curves.png", task.validation_figure)
     if run.progress.step < recipe.steps:
         say(f"stopped at step {run.progress.step} of {recipe.steps}; the same command resumes")
     else:

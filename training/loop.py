@@ -50,6 +50,11 @@ def train(
             progress.curve.append({"step": progress.step, "loss": float(np.nanmean(losses)), **errors})
             log.info("step %d: held out: %s", progress.step, ", ".join(f"{k} {v:.2f}" for k, v in errors.items()))
             losses.clear()
+        run.fitted = {}  # it described the weights before this step
+        if is_last:
+            with torch.no_grad():
+                run.fitted, calibration = task.fit(network.eval(), sources.training, recipe, device)
+            progress.calibration |= calibration
         if is_last or time.monotonic() - saved >= _SAVE_EVERY_SECONDS:
             saved = time.monotonic()
             progress.seconds, progress.core_seconds = earlier + saved, earlier_cores + time.process_time()

@@ -25,6 +25,8 @@ def rate_at(recipe: Recipe, step: int) -> float:
     done = step / recipe.steps
     if recipe.schedule == "two-drops":
         return recipe.learning_rate * 0.2 ** ((done >= 0.5) + (done >= 0.75))
+    if recipe.schedule == "twenty-decays":
+        return recipe.learning_rate * 0.95 ** (20 * step // recipe.steps)
     return recipe.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1, (1 - done) / _FADING_SHARE)
 
 

@@ -29,7 +29,7 @@ PRESETS = {
         clouds_per_round=32, steps_per_round=24, scan_share=0.0, optimiser="adamw",
         network={
             "patch_points": 32, "patch_radius": 5, "levelled": True, "height_gain": 20, "patches": 8,
-            "levels": [0.04, 0.1, 0.2, 0.5, 1.4], "ranking_sharpness": 10, "mixture_patches": 24_576, "ridge": 0.01,
+            "levels": (0.04, 0.1, 0.2, 0.5, 1.4), "ranking_sharpness": 10, "mixture_patches": 24_576, "ridge": 0.01,
         },
     ),
     # The authors' 20 epochs of 105 pairs on each of 120 clouds.

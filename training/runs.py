@@ -51,7 +51,7 @@ def with_settings(recipe: Recipe, settings: list[str]) -> Recipe:
     return recipe
 
 
-def draw_curves(progress: Progress, path: Path) -> None:
+def draw_curves(progress: Progress, path: Path, label: str = "held-out RMSE (degrees)") -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(10, 4), layout="constrained")
@@ -62,7 +62,7 @@ def draw_curves(progress: Progress, path: Path) -> None:
             values = [point.get(name, float("nan")) for point in progress.curve]
             (loss_axes if name == "loss" else error_axes).plot(steps, values, marker="o", label=name)
     loss_axes.set(xlabel="step", ylabel="training loss")
-    error_axes.set(xlabel="step", ylabel="held-out RMSE (degrees)")
+    error_axes.set(xlabel="step", ylabel=label)
     error_axes.legend()
     with atomic_output(path, overwrite=True) as temporary:
         figure.savefig(temporary, format="png", dpi=110)

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from training.data.cloud import Cloud
+from training.data.sources import Source
 
 Samples = dict[str, Tensor]
 """Named tensors that share their first axis."""
@@ -28,7 +29,7 @@ class Recipe:
     steps_per_round: int  # a round draws fresh clouds, then trains on each of their samples once
     scan_share: float
     optimiser: Literal["muon", "adamw"] = "muon"
-    schedule: Literal["hold-then-fade", "two-drops"] = "hold-then-fade"
+    schedule: Literal["hold-then-fade", "two-drops", "twenty-decays"] = "hold-then-fade"
     clip_gradients: bool = True
     small_patches: tuple[tuple[int, int], ...] = ()  # (until this step, points in a patch)
     network: dict[str, Any] = field(default_factory=dict)
@@ -39,6 +40,9 @@ class Task(ABC):
     """One kind of model."""
 
     validation_samples: int
+    validation_figure = "held-out RMSE (degrees)"
+    needs_clean_clouds = False
+    fitted_files: tuple[str, ...] = ()  # the names of what `fit` returns
 
     @abstractmethod
     def network(self, config: dict[str, Any]) -> nn.Module: ...
@@ -56,3 +60,7 @@ class Task(ABC):
     @abstractmethod
     def validate(self, network: nn.Module, clouds: HeldOut, device: str) -> tuple[dict[str, float], dict[str, Any]]:
         """The figures to plot, and the calibration that the engine is to carry."""
+
+    def fit(self, network: Any, source: Source, recipe: Recipe, device: str) -> tuple[dict[str, bytes], dict[str, Any]]:
+        """Files for the engine, fitted on training clouds once the network is trained, and more calibration."""
+        return {}, {}

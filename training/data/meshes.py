@@ -100,6 +100,11 @@ def sample_surface(mesh: Mesh, count: int, rng: np.random.Generator) -> Cloud:
     return Cloud(points, normals.take(face_of_point, axis=0))
 
 
+def sample_clean(mesh: Mesh, rng: np.random.Generator) -> Cloud:
+    """Draw an even, noiseless cloud of random pose and density."""
+    return sample_surface(mesh.transformed(random_rotation(rng)), int(log_uniform(rng, 10_000, 50_000)), rng)
+
+
 def sample_object(mesh: Mesh, rng: np.random.Generator, count: int | None = None) -> Cloud:
     """Draw one training cloud of random pose, size, density and noise. A noisy point keeps its clean normal."""
     if count is None:

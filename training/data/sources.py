@@ -12,7 +12,7 @@ from runtime.errors import InputError
 from sdk.datasets import LabelledFile, labelled_files, listed_files
 from training.data.cloud import Cloud
 from training.data.labelled import draw_labelled
-from training.data.meshes import MESH_SUFFIXES, Mesh, load_mesh, sample_object
+from training.data.meshes import MESH_SUFFIXES, Mesh, load_mesh, sample_clean, sample_object
 from training.data.shapes import generate_shape
 from training.simulator import PATTERNS, simulate_scan
 
@@ -29,10 +29,11 @@ class Sources(NamedTuple):
     description: str
 
 
-def open_sources(folder: Path | None, scan_share: float) -> Sources:
+def open_sources(folder: Path | None, scan_share: float, *, clean: bool = False) -> Sources:
     """Labelled clouds are used as they are. Meshes, or with no folder generated shapes, are mixed with simulated scans."""
+    sample = sample_clean if clean else sample_object
     if folder is None:
-        source = _with_scans(_objects([]), [], scan_share)
+        source = _with_scans(_objects([], sample), [], scan_share)
         return Sources(source, source, "generated shapes")
     if not folder.is_dir():
         raise InputError(f"{folder}: there is no such folder of training data")
@@ -40,7 +41,7 @@ def open_sources(folder: Path | None, scan_share: float) -> Sources:
         return _labelled_sources(folder, files)
     paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in MESH_SUFFIXES)
     kept, held_out = split(paths, folder)
-    training, validation = (_with_scans(_objects(each), each, scan_share) for each in (kept, held_out))
+    training, validation = (_with_scans(_objects(each, sample), each, scan_share) for each in (kept, held_out))
     return Sources(training, validation, f"{len(kept)} meshes, and {len(held_out)} held out")
 
 
@@ -68,12 +69,10 @@ def _mesh(path: Path) -> Mesh:
     return load_mesh(path)
 
 
-def _objects(paths: list[Path]) -> Source:
+def _objects(paths: list[Path], sample: Callable[[Mesh, np.random.Generator], Cloud]) -> Source:
     def draw(rng: np.random.Generator) -> tuple[str, Cloud]:
         generated = not paths or rng.random() < _GENERATED_SHARE
-        return "objects", sample_object(
-            generate_shape(rng) if generated else _mesh(paths[rng.integers(len(paths))]), rng
-        )
+        return "objects", sample(generate_shape(rng) if generated else _mesh(paths[rng.integers(len(paths))]), rng)
 
     return draw
 

@@ -1,0 +1,52 @@
+"""UGD's prior: a Gaussian mixture over the features of clean patches."""
+
+import io
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+MIXTURE_FILE = "mixture.npz"
+COMPONENTS = 8
+PAPER_RIDGE = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    shares: NDArray[np.float64]  # (K,)
+    means: NDArray[np.float32]  # (K, D)
+    factors: NDArray[np.float32]  # (K, D, D), upper triangular: U Uᵀ is the inverse of a component's covariance
+
+    @classmethod
+    def fit(cls, features: NDArray[Any], components: int = COMPONENTS, ridge: float = PAPER_RIDGE) -> "Mixture":
+        """Full covariances, each with `ridge` added to its diagonal, by expectation-maximisation from k-means."""
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.mixture import GaussianMixture
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # the method stops after 100 rounds, converged or not
+            fitted = GaussianMixture(components, reg_covar=ridge, random_state=0).fit(features.astype(np.float64))
+        return cls(fitted.weights_, fitted.means_.astype(np.float32), fitted.precisions_cholesky_.astype(np.float32))
+
+    def log_likelihoods(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
+        """(N,) for (N, D). The densities themselves lie far outside the range of float64."""
+        determinants = np.log(self.factors.diagonal(axis1=1, axis2=2), dtype=np.float64).sum(1)
+        peaks = np.log(self.shares) + determinants - self.means.shape[1] / 2 * np.log(2 * np.pi)
+        whitened = (features - self.means[:, None]) @ self.factors
+        return np.logaddexp.reduce(peaks[:, None] - np.square(whitened).sum(2, dtype=np.float64) / 2)
+
+    def to_bytes(self) -> bytes:
+        rows, columns = np.triu_indices(self.means.shape[1])
+        file = io.BytesIO()
+        np.savez(file, shares=self.shares, means=self.means, triangles=self.factors[:, rows, columns])
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Mixture":
+        with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+            components, size = arrays["means"].shape
+            factors = np.zeros((components, size, size), np.float32)
+            factors[:, *np.triu_indices(size)] = arrays["triangles"]
+            return cls(arrays["shares"], arrays["means"], factors)

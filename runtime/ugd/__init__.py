@@ -1,0 +1,1 @@
+"""UGD on arrays: anchors, ball patches, and the graph that describes them."""

@@ -1,0 +1,1 @@
+"""UGD's networks, training noise and losses."""

@@ -1,0 +1,54 @@
+"""The switches of UGD. The defaults are the published method."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from calibration.mixture import COMPONENTS, PAPER_RIDGE
+from runtime.errors import InputError
+from runtime.search import MAX_K
+from runtime.ugd.anchors import ANCHORS
+from runtime.ugd.patches import FEWEST_POINTS, PatchShape
+
+
+@dataclass(frozen=True)
+class UgdConfig:
+    encoder: Literal["pct", "dgcnn"] = "pct"
+    patch_points: int = 256
+    patch_radius: int = 26
+    levelled: bool = False
+    height_gain: float = 0.0  # above 0, heights in a levelled patch are magnified by this near its plane
+    patches: int = ANCHORS  # of each cloud, in a step
+    levels: tuple[float, ...] = (0.2, 0.4, 0.7, 1.0, 1.4)  # of noise, in mean nearest-neighbour distances
+    patch_weights: bool = True
+    ranking_loss: bool = True
+    ranking_sharpness: float = 1.0  # multiplies the difference of two quality indices
+    classification_loss: bool = True
+    distribution_loss: bool = True
+    gradnorm: bool = True
+    mixture_patches: int = 120 * 10 * ANCHORS
+    components: int = COMPONENTS
+    ridge: float = PAPER_RIDGE
+
+    def __post_init__(self) -> None:
+        rules = {
+            f"patch_points must be from {FEWEST_POINTS} to {MAX_K}": self.patch_points
+            in range(FEWEST_POINTS, MAX_K + 1),
+            "patch_radius and ridge must be above 0": self.patch_radius > 0 and self.ridge > 0,
+            "height_gain needs levelled=true": self.levelled or not self.height_gain,
+            f"patches must be from 1 to {ANCHORS}": self.patches in range(1, ANCHORS + 1),
+            "levels must rise from above 0": bool(self.levels) and all(a < b for a, b in pairwise([0, *self.levels])),
+            "at least one loss must be on": any(self.losses),
+            "components must be from 1 to mixture_patches": self.components in range(1, self.mixture_patches + 1),
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise InputError(rule)
+
+    @property
+    def shape(self) -> PatchShape:
+        return PatchShape(self.patch_points, self.patch_radius, self.levelled)
+
+    @property
+    def losses(self) -> tuple[bool, bool, bool]:
+        return self.ranking_loss, self.classification_loss, self.distribution_loss
