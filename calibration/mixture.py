@@ -13,6 +13,11 @@ COMPONENTS = 8
 PAPER_RIDGE = 1e-5
 
 
+def fit_record(patches: int, components: int, ridge: float) -> dict[str, Any]:
+    """What a manifest tells of its mixture."""
+    return {"patches": patches, "components": components, "ridge": ridge}
+
+
 @dataclass(frozen=True, eq=False)
 class Mixture:
     shares: NDArray[np.float64]  # (K,)

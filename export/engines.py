@@ -5,8 +5,8 @@ from pathlib import Path
 
 from export.normals import export_normal_engines
 from export.ugd import export_ugd_engine
-from runtime.atomic import atomic_output, check_output, make_folder
-from runtime.folder import MANIFEST, WEIGHTS, EngineFolder, digest, manifest_text
+from runtime.atomic import check_output
+from runtime.folder import MANIFEST, WEIGHTS, EngineFolder, write_folder
 from training.checkpoint import Checkpoint
 
 EXPORTERS = {"pyramid": export_normal_engines, "pff": export_normal_engines, "ugd": export_ugd_engine}
@@ -21,15 +21,7 @@ def export_engines(checkpoint: Checkpoint, parent: Path, *, overwrite: bool = Fa
     checkpoint, folders = replace(checkpoint, weights=weights, optimiser={}), []
     for manifest, files in EXPORTERS[checkpoint.recipe.model](checkpoint):
         files |= checkpoint.fitted | {WEIGHTS: replace(checkpoint, fitted={}).to_bytes()}
-        manifest.files = {name: digest(content) for name, content in files.items()}
         manifest.training = checkpoint.record()
         del manifest.training["progress"]["calibration"]
-        files[MANIFEST] = manifest_text(manifest).encode()  # last, so that an unfinished folder is not an engine
-        folder = parent / manifest.kind
-        make_folder(folder)
-        check_output(folder / MANIFEST, overwrite=overwrite)
-        for name, content in files.items():
-            with atomic_output(folder / name, overwrite=True) as temporary:
-                temporary.write_bytes(content)
-        folders.append(EngineFolder(folder, manifest))
+        folders.append(write_folder(parent / manifest.kind, manifest, files, overwrite=overwrite))
     return folders

@@ -3,10 +3,11 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from runtime.atomic import atomic_output, check_output, make_folder
 from runtime.errors import EngineError
 from runtime.shipped import SHIPPED
 
@@ -49,6 +50,17 @@ def digest(content: bytes) -> str:
 
 def manifest_text(manifest: Manifest) -> str:
     return json.dumps(asdict(manifest), indent=1) + "\n"
+
+
+def write_folder(path: Path, manifest: Manifest, files: dict[str, bytes], *, overwrite: bool) -> EngineFolder:
+    """Write the files, then a manifest that vouches for them: last, so that an unfinished folder is not an engine."""
+    manifest = replace(manifest, files={name: digest(content) for name, content in files.items()})
+    make_folder(path)
+    check_output(path / MANIFEST, overwrite=overwrite)
+    for name, content in (files | {MANIFEST: manifest_text(manifest).encode()}).items():
+        with atomic_output(path / name, overwrite=True) as temporary:
+            temporary.write_bytes(content)
+    return EngineFolder(path, manifest)
 
 
 def open_folder(path: Path, shipped: Sequence[str] = ("plane", *SHIPPED)) -> EngineFolder:

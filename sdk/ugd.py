@@ -15,7 +15,7 @@ from runtime.errors import EngineError, InputError
 from runtime.folder import GRAPH, MANIFEST, digest, open_folder
 from runtime.shipped import QUALITY_ENGINE, shipped_or_path
 from runtime.tree import FARTHEST, Tree, build_tree
-from runtime.ugd.anchors import ANCHORS, draw_anchors, mean_spacing
+from runtime.ugd.anchors import ANCHORS, draw_anchors, mean_spacing, positions, spread_slots
 from runtime.ugd.engine import KIND, UgdEngine
 from runtime.ugd.patches import FEWEST_POINTS, PatchShape, nearest_points
 from sdk.arrays import checked_points
@@ -41,7 +41,8 @@ class Ugd:
         if folder.manifest.kind != KIND:
             raise EngineError(f"{folder.path} is a {folder.manifest.kind!r} engine, which does not score quality")
         try:
-            self._shape = PatchShape(**folder.manifest.patch)
+            patch: dict[str, Any] = folder.manifest.patch
+            self._shape = PatchShape(**patch)
             parts = folder.manifest.files[GRAPH], folder.manifest.files[MIXTURE_FILE], tuple(self._shape)
             if not (self._shape.points >= FEWEST_POINTS and self._shape.radius > 0):
                 raise ValueError("its patches are too small")
@@ -92,16 +93,22 @@ class Ugd:
         return log_likelihoods, weights
 
     def features(self, points: NDArray[np.float64], patches: int) -> Iterator[NDArray[np.float32]]:
-        """Yield the features of up to `patches` different patches of a cloud, some rows of 512 at a time."""
-        if (tree := _indexed(points)) is not None:
-            anchors = np.unique(_anchors(tree, patches).reshape(-1, 3), axis=0)
-            yield from (features for features, _ in self._engine.describe(tree, anchors, mean_spacing(tree)))
+        """Yield the features of `patches` patches of a cloud, some rows of 512 at a time."""
+        if patches < 1 or (tree := _indexed(points)) is None:
+            return
+        # Farthest points favour rims and corners, and many draws would keep finding the same ones. So a few draws
+        # show the mixture what `reference` will pick, and an even sample what `score_places` will.
+        draws = min(DRAWS, patches // (4 * ANCHORS))
+        even = positions(tree, spread_slots(tree, patches - draws * ANCHORS))
+        anchors = np.vstack([even, *draw_anchors(tree, draws)]) if draws else even
+        yield from (features for features, _ in self._engine.describe(tree, anchors, mean_spacing(tree)))
 
     def _assess(self, tree: Tree, anchors: NDArray[np.float64], spacing: float) -> NDArray[np.float64]:
         """Two rows: log-likelihoods and weights. Draws often agree on corners, and each of those is cut only once."""
         distinct, back = np.unique(anchors, axis=0, return_inverse=True)
         described = self._engine.describe(tree, distinct, spacing)
-        return np.hstack([(self._mixture.log_likelihoods(each), weights) for each, weights in described])[:, back]
+        parts = [np.stack([self._mixture.log_likelihoods(features), weights]) for features, weights in described]
+        return np.concatenate(parts, axis=1)[:, back]
 
 
 class UgdReference:

@@ -45,11 +45,15 @@ def mean_spacing(tree: Tree) -> float:
     return float(np.minimum(gaps, _STRAY * np.median(gaps)).mean())
 
 
+def spread_slots(tree: Tree, count: int) -> NDArray[np.intp]:
+    """Slots at even steps through the ranks of distance from the cloud's middle: a stand-in for a random sample."""
+    return np.argsort(_remoteness(tree))[(2 * np.arange(count) + 1) * tree.size // (2 * count)]
+
+
 def draw_anchors(tree: Tree, draws: int, count: int = ANCHORS) -> NDArray[np.float64]:
-    """(draws, count, 3) positions. The draws start from evenly spread ranks of distance from the cloud's middle."""
-    ranks = (2 * np.arange(draws) + 1) * tree.size // (2 * draws)
-    starts = np.argpartition(_remoteness(tree), ranks)[ranks]
-    return positions(tree, np.stack(list(in_parallel(lambda start: farthest_points(tree, start, count), starts))))
+    """(draws, count, 3) positions: farthest-point samples, each from another start."""
+    drawn = in_parallel(lambda start: farthest_points(tree, start, count), spread_slots(tree, draws))
+    return positions(tree, np.stack(list(drawn)))
 
 
 def farthest_points(tree: Tree, start: int, count: int) -> NDArray[np.int32]:

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from calibration.mixture import MIXTURE_FILE, Mixture
+from calibration.mixture import MIXTURE_FILE, Mixture, fit_record
 from runtime.errors import InputError
 from runtime.tree import Tree, build_tree
 from runtime.ugd.anchors import ANCHORS, farthest_points, mean_spacing, positions
@@ -90,7 +90,7 @@ class UgdTask(Task):
             patches = torch.from_numpy(cut_balls(tree, _anchors(tree, rng), _widened(spacing, rng), config.shape))
             features += [network.describer(each.to(device))[0].cpu().numpy() for each in patches.split(16)]
         mixture = Mixture.fit(np.concatenate(features), config.components, config.ridge)
-        record = {"patches": sum(map(len, features)), "components": config.components, "ridge": config.ridge}
+        record = fit_record(sum(map(len, features)), config.components, config.ridge)
         return {MIXTURE_FILE: mixture.to_bytes()}, {"mixture": record}
 
 
