@@ -14,8 +14,8 @@ PRESETS = {
         clouds_per_round=128, steps_per_round=1000, scan_share=0.45,
     ),
     "pff": Recipe(
-        "pff", steps=16_600, batch=32, learning_rate=1.5e-3, weight_decay=0.05,
-        clouds_per_round=64, steps_per_round=100, scan_share=0.12, small_patches=((13_000, 128), (15_500, 320)),
+        "pff", steps=13_300, batch=32, learning_rate=1.5e-3, weight_decay=0.05,
+        clouds_per_round=64, steps_per_round=100, scan_share=0.12, small_patches=((10_900, 128), (12_600, 320)),
     ),
     # The paper's 800 epochs of 1,000 queries on each of 32 clouds. A round is an epoch.
     "pff-paper": Recipe(
