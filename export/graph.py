@@ -13,7 +13,8 @@ from torch import nn
 def to_onnx(network: nn.Module, example: dict[str, NDArray[Any]], batch_axis: int, outputs: Sequence[str]) -> bytes:
     """The example gives the inputs' names, types and shapes. Its batch must hold at least two samples."""
     inputs = tuple(torch.from_numpy(each) for each in example.values())
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # the exporter warns of its own internals
         program = torch.onnx.export(

@@ -122,7 +122,7 @@ def walk(tree: Any, at: Any, k: int, found: Any, keys: Any, stack: Any) -> float
         for slot in range(tree.nodes[node, FIRST], tree.nodes[node, END]):
             dx, dy, dz = tree.xyz[0, slot] - at[0], tree.xyz[1, slot] - at[1], tree.xyz[2, slot] - at[2]
             distance = np.float32(dx * dx + dy * dy + dz * dz)
-            key = np.int64(distance.view(np.int32)) << 32 | tree.hashes[slot] & _HASH_BITS
+            key = np.int64(distance.view(np.int32)) << 32 | tree.hashes[slot]
             if key < keys[0]:
                 _sink(keys, found, k, key, slot)
         if keys[0] < _LAST_KEY:
@@ -216,7 +216,10 @@ def _shortlist(at: Any, total: int, k: int, room: int, guess: float, reach: floa
 
 @inline
 def _rank(listed: int, k: int, found: Any, scratch: Any) -> float:
-    """Write the first k of the shortlist in order, and return the squared distance of the last."""
+    """Write the first k of the shortlist in order, and return the squared distance of the last.
+
+    Returns -1 in the rare case that a tie needs more of the hash than a key has room for.
+    """
     keys, ranks, in_order = scratch.keys, scratch.ranks, scratch.in_order
     for start in range(0, listed, WIDTH):
         block = load(keys, start)
@@ -226,9 +229,11 @@ def _rank(listed: int, k: int, found: Any, scratch: Any) -> float:
         store(ranks, start, rank)
     for i in range(np.uint64(listed)):
         in_order[np.uint64(ranks[i])] = keys[i]
+    in_order[listed], closest = _LAST_KEY, _LAST_KEY
     for i in range(np.uint64(k)):
         found[i] = scratch.slots[in_order[i] & _PLACE_BITS]
-    return np.int32(in_order[k - 1] >> 32).view(np.float32)
+        closest = min(closest, in_order[i] ^ in_order[i + np.uint64(1)])
+    return np.int32(in_order[k - 1] >> 32).view(np.float32) if closest > _PLACE_BITS else np.float32(-1)
 
 
 @kernel
@@ -247,9 +252,8 @@ def _sweep(tree: Any, leaves: Any, k: int, found: Any, scratch: Any, candidates:
                 listed = _shortlist(at, total, k, shortlist, margin * last, reach, scratch) if total > 0 else -1
                 if listed:
                     break
-            if listed > 0:
-                last = _rank(listed, k, found[slot - base], scratch)
-            else:
+            last = _rank(listed, k, found[slot - base], scratch) if listed > 0 else -1.0
+            if last < 0:
                 last = walk(tree, at, k, found[slot - base], scratch.keys, scratch.stack)
                 if gathers < 8:  # after that, the leaf lies beside a spot too dense to gather
                     reach, total = 1.6 * last, 0

@@ -3,11 +3,13 @@
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import torch
 
 from runtime.atomic import atomic_output
 from runtime.errors import InputError
+from sdk.normals.settings import one_of
 from training.checkpoint import FILE_NAME, Checkpoint, Progress, load_checkpoint
 from training.recipes import TASKS
 from training.task import Recipe
@@ -24,10 +26,7 @@ def open_run(folder: Path, recipe: Recipe, data: Path | None, start_from: Path |
             raise InputError(f"{folder} holds a run with {', '.join(changed)}: repeat that, or name another folder")
         return replace(run, recipe=recipe)
     torch.manual_seed(recipe.seed)
-    try:
-        network = TASKS[recipe.model].network(recipe.network)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"--set: {error}") from error
+    network = TASKS[recipe.model].network(recipe.network)
     if start_from:
         try:
             network.load_state_dict(load_checkpoint(start_from).weights)
@@ -37,18 +36,33 @@ def open_run(folder: Path, recipe: Recipe, data: Path | None, start_from: Path |
 
 
 def with_settings(recipe: Recipe, settings: list[str]) -> Recipe:
-    """Apply `name=value` pairs. A name that is not the recipe's is a switch of the network."""
+    """Apply `name=value` pairs, each to the recipe or to the network's configuration."""
+    own = {name: kind for name, kind in get_type_hints(Recipe).items() if name not in ("model", "network")}
+    kinds = own | get_type_hints(type(TASKS[recipe.model].network({}).config))
     for setting in settings:
         name, _, text = setting.partition("=")
-        try:
-            value = json.loads(text.lower())
-        except ValueError:
-            value = text
-        if name == "small_patches":
-            value = tuple(map(tuple, value))
-        is_own = name in asdict(recipe) and name not in ("model", "network")
-        recipe = replace(recipe, **{name: value}) if is_own else replace(recipe, network=recipe.network | {name: value})
+        if name not in kinds:
+            raise InputError(f"--set {setting}: there is no such setting; choose from {', '.join(kinds)}")
+        value = _parsed(name, text, kinds[name])
+        recipe = (
+            replace(recipe, **{name: value}) if name in own else replace(recipe, network=recipe.network | {name: value})
+        )
     return recipe
+
+
+def _parsed(name: str, text: str, kind: Any) -> Any:
+    if get_origin(kind) is Literal:
+        return one_of(name, text, get_args(kind))
+    if kind is bool:
+        return one_of(name, text, ("true", "false")) == "true"
+    try:
+        if get_origin(kind) is tuple:
+            return tuple(tuple(each) if isinstance(each, list) else each for each in json.loads(text))
+        if (value := kind(text)) >= (kind is int and name != "seed"):
+            return value
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"--set {name}={text}: expected a {'JSON list' if get_origin(kind) else 'positive number'}")
 
 
 def draw_curves(progress: Progress, path: Path, label: str = "held-out RMSE (degrees)") -> None:

@@ -45,7 +45,8 @@ class Task(ABC):
     fitted_files: tuple[str, ...] = ()  # the names of what `fit` returns
 
     @abstractmethod
-    def network(self, config: dict[str, Any]) -> nn.Module: ...
+    def network(self, config: dict[str, Any]) -> nn.Module:
+        """With its settings, a dataclass, as `config`."""
 
     @abstractmethod
     def samples(self, cloud: Cloud, count: int, rng: np.random.Generator, recipe: Recipe, step: int | None) -> Samples:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from runtime.backends import Backend
 from runtime.engine import DOUBT, Advance
 from runtime.jit import in_parallel, spans
-from runtime.pff.engine import BATCH, SECONDS_PER_PATCH_POINT
+from runtime.pff.engine import BATCH, SECONDS_PER_PATCH_POINT, infer
 from runtime.pff.patches import KEPT_SHARE, cut_patches
 from runtime.search import leaf_groups, nearest, neighbours_in, slot_span
 from runtime.tree import Tree
@@ -49,7 +49,7 @@ class DensePffEngine:
     def _votes(self, tree: Tree, centres: NDArray[np.int32]) -> tuple[NDArray[Any], ...]:
         """Slots, their normals, and weights that favour the middle of a patch and the centre's side of an edge."""
         patches = cut_patches(tree, centres, self._points)
-        _, _, local, coplanarity = self._backend(patches.points, patches.graph)
+        _, _, local, coplanarity = infer(self._backend, patches)
         kept = local.shape[1]
         weights = (coplanarity + 0.1) * np.linspace(1, 0.2, kept, dtype=np.float32) ** 2
         return patches.slots[:, :kept].ravel(), (local @ patches.frames).reshape(-1, 3), weights.ravel()

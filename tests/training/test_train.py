@@ -1,0 +1,119 @@
+"""`train-models` and `export-engines`, on runs of a few steps."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import sdk
+from export.cli import app as export_app
+from runtime.pyramid.tokens import BATCH
+from tests.clouds import cube, off_by, sphere, write_tile
+from training.checkpoint import load_checkpoint
+from training.cli import app as train_app
+from training.data.sources import open_sources
+from training.recipes import PRESETS, TASKS
+
+TINY = ["--set", "batch=64", "--set", "clouds_per_round=2", "--set", "steps_per_round=3"]
+
+
+def invoke(app, *arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def tiles(tmp_path):
+    (folder := tmp_path / "tiles").mkdir()
+    for seed in range(3):
+        points, normals = cube(3000, seed)
+        write_tile(folder / f"{seed}.laz", points, normals=normals)
+    return folder
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(tiles, tmp_path):
+    common = ["--data", tiles, "--steps", 5, *TINY]
+    invoke(train_app, *common, "-o", tmp_path / "straight")
+    invoke(train_app, *common, "-o", tmp_path / "resumed", "--minutes", 0)
+    assert load_checkpoint(tmp_path / "resumed").progress.step == 1
+    invoke(train_app, *common, "-o", tmp_path / "resumed")
+    torch.testing.assert_close(
+        *(load_checkpoint(tmp_path / name).weights for name in ("straight", "resumed")), atol=0, rtol=0
+    )
+    assert (tmp_path / "resumed/curves.png").exists()
+    with pytest.raises(sdk.InputError, match="holds a run with seed 0"):
+        invoke(train_app, *common, "-o", tmp_path / "resumed", "--seed", 1)
+
+
+def test_training_lowers_the_error(tiles, tmp_path):
+    invoke(train_app, "--data", tiles, "--steps", 120, *TINY, "--set", "steps_per_round=10", "-o", tmp_path / "run")
+    curve = load_checkpoint(tmp_path / "run").progress.curve
+    assert curve[-1]["all"] < 0.8 * curve[0]["all"]
+
+
+def test_fine_tune_on_generated_shapes_then_export_then_run(tmp_path):
+    invoke(train_app, "--start-from", "pyramid", "--steps", 3, *TINY, "-o", tmp_path / "run")
+    record = json.loads(invoke(export_app, tmp_path / "run", "-o", tmp_path / "engines", "--json").stdout)
+    assert record["parity"]["onnx-fp32"]["worst_degrees"] < 0.1
+    points = sphere()
+    assert off_by(sdk.NormalEstimator(tmp_path / "engines").estimate(points), points).mean() < 1
+    assert b"site-packages" not in (tmp_path / "engines/pyramid/model.onnx").read_bytes()
+    with pytest.raises(sdk.OutputError, match="already exists"):
+        invoke(export_app, tmp_path / "run", "-o", tmp_path / "engines")
+
+
+def test_pff_trains_and_exports_both_its_engines(tiles, tmp_path):
+    invoke(
+        train_app,
+        "pff",
+        "--data",
+        tiles,
+        "--start-from",
+        "pff",
+        "--steps",
+        2,
+        *TINY,
+        "--set",
+        "batch=4",
+        "--set",
+        "patch_points=64",
+        "-o",
+        tmp_path / "run",
+    )
+    invoke(export_app, tmp_path / "run", "-o", tmp_path / "engines")
+    points = sphere(1500)
+    for name in ("pff", "pff-dense"):
+        assert (
+            off_by(sdk.NormalEstimator(tmp_path / "engines" / name).estimate(points, range(40)), points[:40]).mean() < 8
+        )
+
+
+def test_the_pyramid_trains_and_infers_the_same_sums():
+    torch.manual_seed(0)
+    network = TASKS["pyramid"].network(PRESETS["pyramid"].network)
+    inputs = torch.randn(1, 80, 16, BATCH), torch.randn(1, 16, 1, BATCH)
+    training = network(*inputs)
+    with torch.no_grad():
+        torch.testing.assert_close(training, network(*inputs), atol=1e-5, rtol=1e-4)
+
+
+def test_pcpnet_lists_keep_test_shapes_out_of_training(tmp_path):
+    for size, name in enumerate(("trainingset_whitenoise", "validationset_whitenoise", "testset_no_noise"), 50):
+        np.savetxt(tmp_path / f"shape{size}.xyz", sphere(size))
+        np.savetxt(tmp_path / f"shape{size}.normals", sphere(size))
+        (tmp_path / f"{name}.txt").write_text(f"shape{size}\n")
+    sources, rng = open_sources(tmp_path, 0.5), np.random.default_rng(0)
+    assert [{len(draw(rng)[1].points) for _ in range(9)} for draw in sources[:2]] == [{50}, {51}]
+
+
+@pytest.mark.parametrize("setting", ["nonsense=1", "batch=many", "batch=0", "optimiser=sgd", "width=-3"])
+def test_a_bad_setting_is_named(tmp_path, setting):
+    with pytest.raises(sdk.InputError, match=setting.partition("=")[0]):
+        invoke(train_app, "--set", setting, "-o", tmp_path / "run")
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    (tmp_path / "checkpoint.safetensors").write_bytes(b"junk")
+    with pytest.raises(sdk.InputError, match="damaged, or not a checkpoint"):
+        load_checkpoint(tmp_path)
