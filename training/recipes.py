@@ -10,7 +10,7 @@ TASKS: dict[str, Task] = {"pyramid": PyramidTask(), "pff": PffTask(), "ugd": Ugd
 PRESETS = {
     # These two made the shipped weights.
     "pyramid": Recipe(
-        "pyramid", steps=64_000, batch=1024, learning_rate=2e-3, weight_decay=0.015,
+        "pyramid", steps=48_000, batch=1024, learning_rate=2e-3, weight_decay=0.015,
         clouds_per_round=128, steps_per_round=1000, scan_share=0.45,
     ),
     "pff": Recipe(
