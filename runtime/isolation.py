@@ -1,0 +1,52 @@
+"""How far each point is from its neighbours, and which points stand alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runtime.jit import for_spans, in_parallel
+from runtime.search import leaf_groups, neighbours_in, slot_span
+from runtime.tree import Tree
+
+NEIGHBOURS = 8
+_ISOLATED = 5.0  # on a randomly sampled surface, chance never makes one reach so many times another
+
+
+class Isolation(NamedTuple):
+    """One entry for each slot of a tree."""
+
+    gap: NDArray[np.float64]  # to the nearest other point
+    reach: NDArray[np.float64]  # to the last of its NEIGHBOURS
+    is_outlier: NDArray[np.bool_]
+
+
+def points_of(tree: Tree) -> NDArray[np.float64]:
+    """The distinct points, (size, 3), by slot."""
+    return np.ascontiguousarray(tree.xyz[:, : tree.size].T)
+
+
+def neighbour_lists(tree: Tree, k: int) -> NDArray[np.int32]:
+    """The `min(k, size)` nearest slots of every slot, itself first."""
+    found = np.empty((tree.size, min(k, tree.size)), np.int32)
+    if tree.size:
+        runs = leaf_groups(tree, k)
+        list(in_parallel(lambda run: neighbours_in(tree, run, found.shape[1], found[slot_span(tree, run)]), runs))
+    return found
+
+
+def measure_isolation(tree: Tree) -> Isolation:
+    """An outlier reaches much further for its neighbours than one of them does for its own.
+
+    That test is local, so it holds where density falls with range, and it also finds a few strays that lie together.
+    """
+    if tree.size < 2:
+        return Isolation(np.zeros(tree.size), np.zeros(tree.size), np.zeros(tree.size, np.bool_))
+    neighbours = neighbour_lists(tree, NEIGHBOURS + 1)
+    gap, reach = (
+        np.sqrt(sum((axis[: tree.size] - axis.take(neighbours[:, column])) ** 2 for axis in tree.xyz))
+        for column in (1, -1)
+    )
+    least = np.empty(tree.size)
+    for_spans(lambda span: reach.take(neighbours[span].T).min(0, out=least[span]), tree.size)
+    return Isolation(gap, reach, reach > _ISOLATED * least)
