@@ -8,11 +8,33 @@ from runtime.errors import EngineError, InputError, OutputError, PlumbscanError
 if TYPE_CHECKING:
     from sdk.estimator import NormalEstimator
     from sdk.normals.tile import NormalsResult
+    from sdk.quality.limits import QualityLimits
+    from sdk.quality.report import QualityReport
+    from sdk.quality.versions import Comparison
+    from sdk.scorer import QualityScorer
 
-__all__ = ["EngineError", "InputError", "NormalEstimator", "NormalsResult", "OutputError", "PlumbscanError"]
+__all__ = [
+    "Comparison",
+    "EngineError",
+    "InputError",
+    "NormalEstimator",
+    "NormalsResult",
+    "OutputError",
+    "PlumbscanError",
+    "QualityLimits",
+    "QualityReport",
+    "QualityScorer",
+]
 
 # Loaded on first use, because the command line imports this package before it knows what it needs.
-_MODULES = {"NormalEstimator": "sdk.estimator", "NormalsResult": "sdk.normals.tile"}
+_MODULES = {
+    "NormalEstimator": "sdk.estimator",
+    "NormalsResult": "sdk.normals.tile",
+    "QualityScorer": "sdk.scorer",
+    "QualityLimits": "sdk.quality.limits",
+    "QualityReport": "sdk.quality.report",
+    "Comparison": "sdk.quality.versions",
+}
 
 
 def __getattr__(name: str) -> Any:

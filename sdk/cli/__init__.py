@@ -1,10 +1,12 @@
 """The `plumbscan` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
-from sdk.cli import calibrate, evaluate, normals
+from sdk.cli import calibrate, compare, evaluate, normals, quality
 from sdk.cli.shell import new_app, run_app
 
 app = new_app(no_args_is_help=True, help="Surface normals and quality checks for LAS/LAZ point clouds.")
 app.command(epilog=normals.EXAMPLES)(normals.normals)
+app.command(epilog=quality.EXAMPLES)(quality.quality)
+app.command(epilog=compare.EXAMPLES)(compare.compare)
 app.command(epilog=calibrate.EXAMPLES)(calibrate.calibrate)
 app.command(epilog=evaluate.EXAMPLES)(evaluate.evaluate)
 

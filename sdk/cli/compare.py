@@ -1,0 +1,111 @@
+"""`plumbscan compare`"""
+
+import json
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from runtime.errors import PlumbscanError
+from sdk.cli import options
+from sdk.cli.quality import QualityEngine
+from sdk.cli.shell import FAILED, say
+
+if TYPE_CHECKING:
+    from sdk.quality.versions import Comparison
+
+EXAMPLES = """\b
+Examples:
+  plumbscan compare raw.laz mild.laz strong.laz         which denoiser, or which setting, to keep
+  plumbscan compare raw.laz raw.laz out/*.laz --no-ugd  is any of them better than the raw scan?
+  plumbscan compare raw.laz denoised.laz --reference clean.laz --json
+"""
+FORMAT_VERSION = 1
+_FIGURES = ("points", "score", "distance", "uncovered", "shift", "share")
+_MEASURES = {"point_to_point": "po2po", "point_to_plane": "po2pl", "plane_to_plane": "pl2pl"}
+
+
+def compare(
+    raw: Annotated[Path, Argument(help="The LAS/LAZ scan that the versions were made from.")],
+    versions: Annotated[list[Path], Argument(help="Processed versions of it, in any point count and order.")],
+    reference: Annotated[Path | None, Option(help="A clean cloud: adds PSNR, Hausdorff and Chamfer.")] = None,
+    ugd: Annotated[bool, Option("--ugd/--no-ugd", help="Run the network; it takes seconds for each version.")] = True,
+    engine: QualityEngine = "ugd",
+    device: options.Device = "auto",
+    memory: options.Memory = "2GB",
+    as_json: options.Json = False,
+) -> None:
+    """Rank versions of one scan by score: minus their estimated distance from the true surface, in metres."""
+    from sdk.batch import run_each
+    from sdk.cli.bars import progress_bar
+    from sdk.progress import counter
+    from sdk.quality.columns import printable
+    from sdk.scorer import QualityScorer
+
+    try:
+        judge = QualityScorer(engine, device, memory=memory).judge(raw, reference=reference)
+    except PlumbscanError as error:
+        for path in versions if as_json else ():
+            print(json.dumps(_record(path, error, ugd)))
+        raise
+    records = []
+    with progress_bar() as progress:
+        advance = counter(progress, "comparing tiles", len(versions))
+        for path, outcome in zip(versions, run_each(judge.compare, versions), strict=True):
+            records.append(_record(path, outcome, ugd))
+            if isinstance(outcome, PlumbscanError):
+                say(f"error: {printable(outcome)}")
+            advance(1)
+    judged = [record for record in records if not record["error"]]
+    for record in judged:
+        record["rank"] = 1 + sum(other["score"] > record["score"] for other in judged)
+    if as_json:
+        print("\n".join(map(json.dumps, records)))
+    elif judged:
+        print(_table(sorted(judged, key=lambda record: record["rank"])))
+    if len(judged) < len(records):
+        raise Exit(FAILED)
+
+
+def _record(path: Path, outcome: "Comparison | PlumbscanError", with_ugd: bool) -> dict[str, Any]:
+    record: dict[str, Any] = {"format_version": FORMAT_VERSION, "input": str(path)}
+    record |= dict.fromkeys(("rank", *_FIGURES, "ugd", "ugd_interval", "reference", "error"))
+    if isinstance(outcome, PlumbscanError):
+        return record | {"error": str(outcome)}
+    record |= {name: getattr(outcome, name) for name in (*_FIGURES, *(("ugd", "ugd_interval") if with_ugd else ()))}
+    return record | {"reference": outcome.reference and asdict(outcome.reference, dict_factory=_without_infinity)}
+
+
+def _without_infinity(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON cannot hold the PSNR of a perfect match."""
+    return {name: None if value == math.inf else value for name, value in items}
+
+
+def _table(records: list[dict[str, Any]]) -> str:
+    from sdk.quality.columns import aligned
+
+    rows = [_cells(record) for record in records]
+    lines = [aligned([list(rows[0]), *(list(row.values()) for row in rows)], left=(1,)), ""]
+    lines.append("Higher is better for score and ugd. ugd favours smooth surfaces, so the ranks go by score.")
+    if (share := records[0]["share"]) < 1:
+        lines.append(f"Both were taken on regions that hold {share:.1%} of the raw scan.")
+    if records[0]["reference"] and (share := records[0]["reference"]["share"]) < 1:
+        lines.append(f"The measures against the reference cover {share:.1%} of it; more --memory covers more.")
+    return "\n".join(lines)
+
+
+def _cells(record: dict[str, Any]) -> dict[str, str]:
+    from sdk.quality.columns import ABSENT, printable
+
+    cells = {"rank": str(record["rank"]), "version": printable(record["input"]), "points": f"{record['points']:,}"}
+    cells |= {f"{name} m": f"{record[name]:.5f}" for name in ("score", "distance", "uncovered")}
+    cells["ugd"] = ABSENT if record["ugd"] is None else f"{record['ugd']:.1f}"
+    if measures := record["reference"]:
+        for name, short in _MEASURES.items():
+            errors = measures[name]
+            cells[f"{short} dB"] = f"{math.inf if errors['psnr'] is None else errors['psnr']:.2f}" if errors else ABSENT
+            cells[f"{short} max"] = f"{errors['hausdorff']:.4g}" if errors else ABSENT
+        cells["chamfer m²"] = f"{measures['chamfer']:.4g}"
+    return cells

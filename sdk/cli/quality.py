@@ -1,0 +1,164 @@
+"""`plumbscan quality`"""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from runtime.errors import InputError, OutputError, PlumbscanError
+from sdk.cli import options
+from sdk.cli.shell import FAILED, say
+
+if TYPE_CHECKING:
+    from sdk.quality.limits import QualityLimits
+    from sdk.quality.report import QualityReport
+
+PAST_A_LIMIT, NOT_MEASURED = 3, 4  # 2 is a mistake on the command line
+
+EXAMPLES = """\b
+Examples:
+  plumbscan quality tile.laz
+  plumbscan quality tiles/ --max-noise 0.03 --min-density 8 --report qc.html
+  plumbscan quality tiles/ -o qc.csv -o cells.geojson --cache qc/ --overwrite
+
+\b
+Exit codes: 0 all is well; 1 a tile could not be read, or another error; 3 a tile is past a limit;
+4 a figure that has a limit could not be assessed. The first of these that applies is given.
+"""
+QualityEngine = Annotated[
+    str, Option("--engine", metavar="NAME|FOLDER", help="ugd, or what export-engines or calibrate wrote.")
+]
+_SUFFIXES = {".csv": "csv", ".geojson": "geojson", ".html": "page"}
+
+
+def quality(
+    inputs: Annotated[list[str], Argument(metavar="FILES|FOLDER", help="LAS/LAZ files, or folders of them.")],
+    max_noise: Annotated[float | None, Option(metavar="METRES", help="Scatter on hard surfaces.")] = None,
+    min_density: Annotated[float | None, Option(metavar="COUNT", help="First returns in a square metre.")] = None,
+    max_voids: Annotated[float | None, Option(metavar="SHARE", help="Of the area, from 0 to 1.")] = None,
+    max_duplicates: Annotated[float | None, Option(metavar="SHARE", help="Of the points, from 0 to 1.")] = None,
+    max_outliers: Annotated[float | None, Option(metavar="SHARE", help="Of the points, from 0 to 1.")] = None,
+    max_offset: Annotated[float | None, Option(metavar="METRES", help="Height between two flight lines.")] = None,
+    output: Annotated[
+        list[Path] | None, Option("-o", "--output", help="A .csv, .geojson or .html file; may be repeated.")
+    ] = None,
+    csv: Annotated[Path | None, Option(help="Write one row for each tile.")] = None,
+    geojson: Annotated[Path | None, Option(help="Write the tiles' cells, in WGS 84 where the CRS is known.")] = None,
+    report: Annotated[Path | None, Option(help="Write a web page with a map, a table and heat maps.")] = None,
+    overwrite: options.Overwrite = False,
+    cache: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Keep the figures here, so that a rerun skips unchanged tiles.")
+    ] = None,
+    ugd: Annotated[bool, Option("--ugd/--no-ugd", help="Run the network; it takes seconds for each tile.")] = True,
+    engine: QualityEngine = "ugd",
+    device: options.Device = "auto",
+    memory: options.Memory = "2GB",
+    scheduler: options.Scheduler = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check tiles for noise, density, voids, duplicates, outliers and offsets between flight lines."""
+    from sdk.batch import connected
+    from sdk.cli.bars import progress_bar
+    from sdk.quality.columns import printable
+    from sdk.quality.limits import QualityLimits
+    from sdk.quality.report import ERROR, FAIL, NOT_ASSESSED, QualityReport
+    from sdk.scorer import QualityScorer
+
+    reports: list[QualityReport] = []
+
+    def tell(tile: QualityReport) -> None:
+        reports.append(tile)
+        if tile.error:
+            say(f"error: {printable(tile.error)}")
+        if as_json:
+            print(json.dumps(tile.summary()), flush=True)
+
+    try:
+        limits = QualityLimits(
+            max_noise=max_noise,
+            min_density=min_density,
+            max_voids=max_voids,
+            max_duplicates=max_duplicates,
+            max_outliers=max_outliers,
+            max_offset=max_offset,
+        )
+        named = [(csv, "csv"), (geojson, "geojson"), (report, "page"), *((path, _kind(path)) for path in output or ())]
+        writers = _writers([(path, kind) for path, kind in named if path], limits, overwrite)
+        scorer = QualityScorer(engine, device, memory=memory)
+        with connected(scheduler) as client, progress_bar() as progress:
+            scorer.score_many(
+                inputs, limits=limits, ugd=ugd, cache=cache, client=client, progress=progress, on_result=tell
+            )
+    except PlumbscanError as error:
+        for path in inputs if as_json and not reports else ():
+            print(json.dumps(QualityReport(Path(path), verdict=ERROR, error=str(error)).summary()))
+        raise
+    if not as_json:
+        print(_table(reports), flush=True)
+    for write in writers:
+        write(reports)
+    verdicts, skipped = Counter(each.verdict for each in reports), sum(each.skipped for each in reports)
+    if len(reports) > 1 or skipped:
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in sorted(verdicts.items()))
+        say(counts + (f"; {skipped} unchanged since the last run" if skipped else ""))
+    for verdict, code in ((ERROR, FAILED), (FAIL, PAST_A_LIMIT), (NOT_ASSESSED, NOT_MEASURED)):
+        if verdicts[verdict]:
+            raise Exit(code)
+
+
+def _kind(path: Path) -> str:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"cannot write {path}: the name after -o must end in {', '.join(_SUFFIXES)}")
+    return _SUFFIXES[path.suffix.lower()]
+
+
+def _writers(outputs: list[tuple[Path, str]], limits: "QualityLimits", overwrite: bool) -> list[Callable[..., None]]:
+    """Every output is checked now, rather than after a night's work."""
+    from runtime.atomic import check_output
+    from sdk.batch import TILE_SUFFIXES
+    from sdk.quality.outputs import write_csv, write_geojson
+    from sdk.quality.page import write_page
+
+    places = Counter(path.resolve() for path, _ in outputs)
+    for path, _ in outputs:
+        if path.suffix.lower() in TILE_SUFFIXES:
+            raise OutputError(f"cannot write {path}: that is the name of a tile, and this output is text")
+        if places[path.resolve()] > 1:
+            raise OutputError(f"cannot write {path}: it is named for two outputs")
+        check_output(path, overwrite=overwrite)
+    write: dict[str, Callable[..., None]] = {"csv": write_csv, "geojson": write_geojson}
+    write["page"] = partial(write_page, limits=limits)
+    return [partial(write[kind], path=path, overwrite=overwrite) for path, kind in outputs]
+
+
+def _table(reports: list["QualityReport"]) -> str:
+    from sdk.quality.columns import ABSENT, COLUMNS, aligned, printable, verdict_text
+    from sdk.quality.report import UGD_CAUTION
+
+    rows, remarks = [["tile", *(column.heading for column in COLUMNS), "verdict"]], []
+    for report in reports:
+        name = printable(report.input)
+        figures = ["" if report.error else column.text(getattr(report, column.figure)) for column in COLUMNS]
+        rows.append([name, *figures, verdict_text(report)])
+        remarks += [f"{name}: {remark}" for remark in _remarks(report, in_full=len(reports) == 1)]
+    return "\n".join(
+        [aligned(rows, left=(0, len(COLUMNS) + 1)), "", *remarks, f"{ABSENT}: not assessed. * {UGD_CAUTION}"]
+    )
+
+
+def _remarks(report: "QualityReport", in_full: bool) -> list[str]:
+    """Where to look. In a batch, that is only told of the figures that failed."""
+    from sdk.quality.columns import COLUMNS
+
+    remarks, worst = list(report.notes) if in_full else [], report.worst_cells
+    if in_full or "offset" in report.failed:
+        remarks += [str(each) for each in report.line_offsets]
+    for column in COLUMNS:
+        cell = next((each for each in worst if each.figure == column.figure), None)
+        if cell and (in_full or column.figure in report.failed):
+            remarks.append(f"worst cell for {column.heading}: {column.text(cell.value)} at {cell.x:.9g}, {cell.y:.9g}")
+    return remarks

@@ -1,0 +1,135 @@
+"""What a quality check finds. None always means "not assessed"."""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FORMAT_VERSION = 1
+PASS, FAIL, NOT_ASSESSED, UNCHECKED, ERROR = "pass", "fail", "not assessed", "unchecked", "error"
+UGD_CAUTION = "ugd depends on what is in the scene: it compares versions of one tile, never one tile with another."
+
+CELL_FIGURES = {"noise": 1, "density": -1, "voids": 1, "outliers": 1, "offset": 1, "ugd": -1}
+"""Each figure of a cell, and whether more (1) or less (-1) of it is worse."""
+_WORST_CELLS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    column: int
+    row: int
+    points: int
+    noise: float | None
+    density: float | None
+    voids: float | None
+    outliers: float | None
+    offset: float | None  # the typical height between flight lines, without its sign
+    ugd: float | None
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Square cells over a tile, counted from its south-west corner. Those outside its outline are left out."""
+
+    corner: tuple[float, float]  # in the file's coordinates
+    step: tuple[float, float]  # likewise
+    size: float  # a cell's side in metres
+    columns: int
+    rows: int
+    extent: tuple[float, float]  # of the tile, in cells
+    cells: list[Cell] = field(repr=False)
+    crs: str | None = field(default=None, repr=False)
+    crs_units: float = 1.0  # in one unit of the file
+
+    def places(self, columns_and_rows: Any) -> NDArray[np.float64]:
+        """File coordinates of (..., 2) positions on the grid."""
+        return np.array(self.corner) + np.array(self.step) * columns_and_rows
+
+
+@dataclass(frozen=True)
+class WorstCell:
+    figure: str
+    value: float
+    x: float  # of its centre, in the file's coordinates
+    y: float
+
+
+@dataclass(frozen=True)
+class LineOffset:
+    lines: tuple[int, int]  # point source ids
+    offset: float  # how far the second lies above the first
+    spread: float  # a robust standard deviation of that over the overlap
+    places: int
+
+    def __str__(self) -> str:
+        side = "below" if self.offset < 0 else "above"
+        return f"Line {self.lines[1]} lies {abs(self.offset):.3f} m {side} line {self.lines[0]}."
+
+
+@dataclass(frozen=True)
+class QualityReport:
+    """Lengths are in metres, or for an array in its own unit. Shares run from 0 to 1."""
+
+    input: Path | None = None
+    points: int = 0
+    ignored: int = 0  # withheld, classed as noise, or without a position
+    noise: float | None = None  # the standard deviation about hard surfaces
+    hard: float | None = None  # the share of the points at which noise could be measured
+    density: float | None = None  # distinct first returns in a square metre
+    voids: float | None = None  # the share of the outline with no points
+    largest_void: float | None = None  # in square metres
+    duplicates: float | None = None  # the share of the points that repeat another's position
+    outliers: float | None = None  # the share of the distinct points that stand alone
+    offset: float | None = None  # the largest of `line_offsets`, without its sign
+    line_offsets: tuple[LineOffset, ...] = ()
+    ugd: float | None = None  # higher is better, but see UGD_CAUTION
+    ugd_interval: tuple[float, float] | None = None  # 95%, from the choice of patches
+    grid: Grid | None = None
+    verdict: str = UNCHECKED
+    failed: tuple[str, ...] = ()  # the figures that are past their limits
+    not_assessed: tuple[str, ...] = ()  # the figures that have a limit and no value
+    device: str = ""
+    seconds: float = 0.0
+    notes: tuple[str, ...] = ()
+    skipped: bool = False  # the figures are an earlier run's
+    error: str | None = None  # set only by `score_many`; `score` raises instead
+
+    @property
+    def worst_cells(self) -> list[WorstCell]:
+        """For each figure, its few worst cells, the worst first."""
+        if not self.grid:
+            return []
+        worst = []
+        for figure, sign in CELL_FIGURES.items():
+            rated = [(sign * value, cell) for cell in self.grid.cells if (value := getattr(cell, figure)) is not None]
+            for badness, cell in sorted(rated, key=lambda each: -each[0])[:_WORST_CELLS]:
+                if sign < 0 or badness > 0:
+                    x, y = self.grid.places([cell.column + 0.5, cell.row + 0.5]).tolist()
+                    worst.append(WorstCell(figure, sign * badness, x, y))
+        return worst
+
+    def summary(self) -> dict[str, Any]:
+        """For JSON: everything but the cells themselves."""
+        figures = asdict(replace(self, grid=None))
+        del figures["grid"]
+        return {
+            "format_version": FORMAT_VERSION,
+            **figures,
+            "input": self.input and str(self.input),
+            "cell_size": self.grid and self.grid.size,
+            "worst_cells": [asdict(each) for each in self.worst_cells],
+        }
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> "QualityReport":
+        """From what `asdict` gave, after a trip through JSON."""
+        figures, grid = _with_tuples(stored), stored["grid"]
+        figures["line_offsets"] = tuple(LineOffset(**_with_tuples(each)) for each in stored["line_offsets"])
+        figures["grid"] = grid and replace(Grid(**_with_tuples(grid)), cells=[Cell(**each) for each in grid["cells"]])
+        return cls(**figures)
+
+
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in dict(stored).items()}

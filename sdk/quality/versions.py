@@ -1,0 +1,79 @@
+"""Judging processed versions of a scan against the scan itself."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from calibration.distance import LEAST_POINTS, RawScan, squared_distances
+from runtime.isolation import points_of
+from sdk.quality.cloud import Cloud, CloudLike
+from sdk.quality.reference import Reference, ReferenceMeasures
+from sdk.quality.regions import Regions
+from sdk.ugd import Ugd, UgdScore
+
+_MOST_POINTS = 120_000  # the mean over so many is already steadier than the estimate is true
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One version. Lengths are in metres, or for arrays in their own unit."""
+
+    input: Path | None
+    points: int
+    distance: float  # the estimated root mean square from its points to the true surface: noise left, shape removed
+    uncovered: float  # the same from the surface to its points, beyond the raw scan's own gaps
+    shift: float  # how far it lies from the raw scan as a whole; this much was not held against it
+    share: float  # of the raw scan that was compared
+    reference: ReferenceMeasures | None
+    _ugd: Callable[[], UgdScore | None] = field(repr=False, compare=False)
+
+    @property
+    def score(self) -> float:
+        """Minus the estimated distance between the version and the true surface, so higher is better."""
+        return -math.hypot(self.distance, self.uncovered)
+
+    @property
+    def ugd(self) -> float | None:
+        """The paper's measure; higher is better. It takes seconds, and is computed when first read."""
+        return self._ugd_score.value if self._ugd_score else None
+
+    @property
+    def ugd_interval(self) -> tuple[float, float] | None:
+        return (self._ugd_score.low, self._ugd_score.high) if self._ugd_score else None
+
+    @cached_property
+    def _ugd_score(self) -> UgdScore | None:
+        return self._ugd()
+
+
+class Judge:
+    """Holds what all versions of one raw scan share. A version that declares no units has those of the raw scan."""
+
+    def __init__(self, raw: CloudLike, reference: CloudLike | None, ugd: Ugd, memory: int) -> None:
+        cloud = Cloud(raw, "the raw scan")
+        self._units, self._regions = cloud.units, Regions(cloud, _MOST_POINTS)
+        points = points_of(self._regions.tree_of(cloud, LEAST_POINTS))
+        self._raw, self._anchored = RawScan(points), cache(lambda: ugd.reference(points))
+        self._reference = None
+        if reference is not None:
+            self._reference = Reference(Cloud(reference, "the reference", self._units), memory)
+
+    def compare(self, version: CloudLike, name: str = "the version") -> Comparison:
+        cloud, anchored = Cloud(version, name, self._units), self._anchored
+        tree = self._regions.tree_of(cloud, LEAST_POINTS)
+        shift = self._raw.shift_of(tree)
+        points = points_of(tree)
+        return Comparison(
+            cloud.path,
+            cloud.count,
+            math.sqrt(squared_distances(self._raw.evidence(tree, shift)).mean()),
+            math.sqrt(self._raw.uncovered(tree, shift)),
+            float(np.linalg.norm(shift)),
+            self._regions.share,
+            self._reference.measure(cloud) if self._reference else None,
+            lambda: anchored().score(points),
+        )

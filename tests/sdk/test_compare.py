@@ -1,0 +1,129 @@
+"""`QualityScorer.compare` on versions whose distance from the true surface is known."""
+
+import numpy as np
+import pytest
+
+import sdk
+from runtime.surface import PLANE, QUADRIC
+from sdk.quality import versions as judging
+from sdk.ugd import UgdReference
+from tests.clouds import SURVEY, cube, slope, sphere, write_tile
+from training.data.versions import laplacian, projected, voxel_centres
+
+CLEAN = sphere(6000)
+RAW = np.random.default_rng(1).normal(CLEAN, 0.015)
+
+
+@pytest.fixture(scope="module")
+def scorer():
+    return sdk.QualityScorer()
+
+
+def scores(scorer, raw, versions):
+    return np.array([each.score for each in scorer.compare(raw, versions)])
+
+
+def test_the_distance_is_that_to_the_true_surface(scorer):
+    versions = [
+        RAW,
+        projected(RAW, 24, PLANE, strength=0.4),
+        projected(RAW, 64, QUADRIC),
+        laplacian(RAW, 40, 1, steps=4),
+    ]
+    truth = np.array([np.sqrt(np.mean((np.linalg.norm(each, axis=1) - 1) ** 2)) for each in versions])
+    found = np.array([each.distance for each in scorer.compare(RAW, versions)])
+    assert found == pytest.approx(truth, rel=0.25)
+    assert found.argsort().tolist() == truth.argsort().tolist()
+
+
+def test_rounded_corners_lose_to_a_rougher_version(scorer):
+    raw = np.random.default_rng(0).normal(cube(8000)[0], 0.008)
+    mild, strong = scores(scorer, raw, [projected(raw, 12, PLANE, strength=0.5), projected(raw, 96, PLANE, steps=2)])
+    assert mild > 2 * strong / 3
+
+
+@pytest.mark.parametrize("kind", ["normal", "exponential"])
+def test_faint_noise_is_put_in_order(scorer, kind):
+    draw = getattr(np.random.default_rng(2), kind)
+    raw, *versions = (CLEAN + sigma * draw(size=CLEAN.shape) for sigma in (0.009, 0.001, 0.002, 0.003, 0.004))
+    assert (np.diff(scores(scorer, raw, versions)) < 0).all()
+
+
+def test_dropping_or_moving_the_surface_does_not_win(scorer):
+    strays = np.vstack([CLEAN, CLEAN[:100] * np.linspace(1.5, 3, 100)[:, None]])
+    noisy, *others = scores(scorer, RAW, [RAW, CLEAN[CLEAN[:, 0] > 0], CLEAN[:300], CLEAN + 0.2, strays])
+    assert max(others) < noisy
+
+
+def test_coarser_voxels_score_lower(scorer):
+    versions = [voxel_centres(sphere(15_000), step) for step in (0.02, 0.035, 0.05, 0.07)]
+    assert (np.diff(scores(scorer, versions[0], versions)) < 0).all()
+
+
+def test_order_position_unit_and_a_far_stray_change_nothing(scorer):
+    rng, version, stray = np.random.default_rng(0), projected(RAW, 24, PLANE), [[1e6, 0, 0]]
+    (plain,) = scores(scorer, RAW, [version])
+    raw = rng.permutation(np.vstack([RAW, stray]))
+    assert scores(scorer, raw * 7 + SURVEY, [rng.permutation(version) * 7 + SURVEY]) == pytest.approx(
+        7 * plain, rel=1e-3
+    )
+    assert scores(scorer, raw, [np.vstack([version, stray])]) == pytest.approx(plain, rel=0.5)
+
+
+def test_files_in_feet_give_metres_even_if_a_version_lost_its_crs(scorer, tmp_path):
+    raw = write_tile(tmp_path / "raw.las", RAW * 100, crs="EPSG:2992")
+    (result,) = scorer.compare(raw, [write_tile(tmp_path / "v.las", RAW * 100)])
+    assert (result.input, result.points) == (tmp_path / "v.las", 6000)
+    assert result.score == pytest.approx(30.48 * scores(scorer, RAW, [RAW])[0], rel=0.01)
+
+
+def test_a_large_scan_is_judged_by_regions(scorer, monkeypatch):
+    monkeypatch.setattr(judging, "_MOST_POINTS", 10_000)
+    raw, better = slope(60_000, 0.01), slope(60_000, 0.004)
+    noisy, good, half = scorer.compare(raw, [raw, better, better[better[:, 0] < 5]])
+    assert (noisy.share, noisy.distance) == pytest.approx((1 / 6, 0.01), rel=0.2)
+    assert half.score < noisy.score < good.score
+
+
+def test_ugd_is_computed_only_when_read_and_once(scorer, monkeypatch):
+    calls, score = [], UgdReference.score
+    monkeypatch.setattr(UgdReference, "score", lambda *arguments: calls.append(1) or score(*arguments))
+    clean = CLEAN[:600].copy()
+    noisy, good = scorer.compare(RAW[:600], [np.random.default_rng(0).normal(clean, 0.05), clean])
+    clean[:] = 0
+    assert not calls
+    assert good.ugd_interval[0] <= good.ugd > noisy.ugd
+    assert len(calls) == 2
+
+
+def test_measures_against_a_reference(scorer):
+    clean = np.mgrid[:20, :20, :1].reshape(3, -1).T.astype(float)
+    moved, same = (
+        each.reference for each in scorer.compare(clean, [clean + np.array([0.3, 0, 0.4]), clean], reference=clean)
+    )
+    assert (moved.point_to_point.hausdorff, moved.point_to_plane.hausdorff) == pytest.approx((0.5, 0.4))
+    assert moved.point_to_point.psnr == pytest.approx(10 * np.log10(2 * 19**2 / 0.25))
+    assert moved.point_to_plane.psnr == pytest.approx(10 * np.log10(2 * 19**2 / 0.16))
+    assert (moved.plane_to_plane.hausdorff, moved.chamfer) == pytest.approx((0, 0.5), abs=1e-6)
+    assert (same.point_to_point.psnr, same.chamfer) == (np.inf, 0)
+    tilted = clean + np.outer(clean[:, 0], [0, 0, 1])
+    assert scorer.compare(clean, [tilted], reference=clean)[0].reference.plane_to_plane.hausdorff == pytest.approx(0.5)
+
+
+def test_a_line_gets_a_finite_score(scorer):
+    line = np.outer(np.arange(100), [1, 2, 3])
+    assert np.isfinite(scores(scorer, line, [line, RAW[:50]])).all()
+
+
+@pytest.mark.parametrize(
+    ("raw", "versions", "message"),
+    [
+        (RAW[:5], [RAW], "the raw scan has 5 distinct points"),
+        (RAW[:99], [RAW[:99], RAW[:0]], "version 1 has 0 distinct points"),
+        (RAW[:99], RAW, "list of clouds"),
+        (RAW[:99], ["missing.laz"], "missing.laz"),
+    ],
+)
+def test_bad_input_is_named(scorer, raw, versions, message):
+    with pytest.raises(sdk.InputError, match=message):
+        scorer.compare(raw, versions)
