@@ -24,12 +24,14 @@ PRESETS = {
         optimiser="adamw", schedule="two-drops", clip_gradients=False,
     ),
     # This made the shipped UGD. Small, levelled patches and fainter noise let a CPU train it in minutes.
+    # So faint a noise hardly shows its type, and GradNorm then shifts the weight to the losses that cannot fall.
     "ugd": Recipe(
-        "ugd", steps=4800, batch=8, learning_rate=1e-3, weight_decay=0.01,
+        "ugd", steps=2400, batch=8, learning_rate=4e-4, weight_decay=0.01,
         clouds_per_round=32, steps_per_round=24, scan_share=0.0, optimiser="adamw",
         network={
             "patch_points": 32, "patch_radius": 5, "levelled": True, "height_gain": 20, "patches": 8,
-            "levels": (0.04, 0.1, 0.2, 0.5, 1.4), "ranking_sharpness": 10, "mixture_patches": 24_576, "ridge": 0.01,
+            "levels": (0.05, 0.1, 0.2, 0.4, 1.0), "ranking_sharpness": 30, "gradnorm": False,
+            "mixture_patches": 16_384, "ridge": 0.01,
         },
     ),
     # The authors' 20 epochs of 105 pairs on each of 120 clouds.

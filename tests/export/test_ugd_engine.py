@@ -15,11 +15,12 @@ from training.checkpoint import load_checkpoint
 from training.cli import app
 from training.recipes import PRESETS
 
-TINY = "batch=2 clouds_per_round=1 steps_per_round=2 patches=2 mixture_patches=64 components=1 levels=[0.1,1]".split()  # noqa: SIM905
+TINY = ("batch=2", "clouds_per_round=1", "steps_per_round=2", "patches=2", "mixture_patches=64", "components=1")
+SWITCHED = ("gradnorm=true", "levels=[0.1,1]")
 
 
 def train(folder, *more):
-    settings = [word for each in TINY for word in ("--set", each)]
+    settings = [word for each in TINY + SWITCHED for word in ("--set", each)]
     CliRunner().invoke(app, ["ugd", "--steps", "3", "-o", str(folder), *settings, *more], catch_exceptions=False)
     return load_checkpoint(folder)
 

@@ -108,9 +108,9 @@ def test_the_noisier_member_of_a_pair_is_the_rougher():
 @pytest.mark.parametrize(
     ("switches", "trained"),
     [
-        ({}, {"ipnet", "dcnet", "dpnet"}),
+        ({"gradnorm": True}, {"ipnet", "dcnet", "dpnet"}),
         ({"classification_loss": False, "distribution_loss": False, "patch_weights": False}, {"ipnet"}),
-        ({"ranking_loss": False, "classification_loss": False, "gradnorm": False}, {"dpnet"}),
+        ({"ranking_loss": False, "classification_loss": False}, {"dpnet"}),
     ],
 )
 def test_a_loss_that_is_off_trains_no_head(switches, trained):
