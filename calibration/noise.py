@@ -100,6 +100,11 @@ def _beats_chance(hits: int, tries: int, chance: float) -> bool:
 
 
 def typical_noise(noise: NDArray[np.float64], is_credible: NDArray[np.bool_], least: int) -> float | None:
-    """The median over the credible places, or None with fewer than `least` of them."""
+    """The root mean square over the credible places, or None with fewer than `least` of them.
+
+    The noisiest quarter counts only as much as the rest's noisiest, because it holds what edges slipped through.
+    """
     believed = noise[is_credible]
-    return float(np.median(believed)) if len(believed) >= least else None
+    if len(believed) < least:
+        return None
+    return float(np.sqrt(np.mean(np.minimum(believed, np.quantile(believed, 0.75)) ** 2)))
