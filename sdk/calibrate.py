@@ -1,5 +1,6 @@
 """Refitting UGD's mixture on a user's own clean scans. The network stays as it is, so this needs no torch."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +21,8 @@ from sdk.memory import parse_memory, points_within
 from sdk.normals.reading import chunk_of, measured_units, record_chunks
 from sdk.progress import Progress, counter
 from sdk.ugd import Ugd
+
+log = logging.getLogger(__name__)
 
 PATCHES_PER_COMPONENT = 2 * FEATURES
 """Fewer leave a covariance matrix mostly to chance."""
@@ -80,6 +83,7 @@ def calibrate(
             f"{tiles[0]}{' and the others' * (len(tiles) > 1)}: {len(pooled):,} patches are too few for a mixture, "
             f"which needs {PATCHES_PER_COMPONENT:,}; a scan gives one for every {_POINTS_PER_PATCH} points at most"
         )
+    log.info("fitting the mixture to %s patches, which can take a few minutes", f"{len(pooled):,}")
     ridge = manifest.calibration.get("mixture", {}).get("ridge", PAPER_RIDGE)  # it suits the scale of these features
     files[MIXTURE_FILE] = Mixture.fit(pooled, components, ridge).to_bytes()
     record = fit_record(len(pooled), components, ridge) | {"scans": [tile.name for tile in tiles]}

@@ -24,7 +24,7 @@ Examples:
 
 @app.command(epilog=_EXAMPLES)
 def train_models(
-    preset: Annotated[str, Argument(help="pyramid, pff or ugd; pff-paper and ugd-paper are the papers' recipes.")] = "pyramid",
+    preset: Annotated[str, Argument(help="pyramid, pff, ugd, pff-paper or ugd-paper.")] = "pyramid",
     data: Annotated[
         Path | None, Option(help="Meshes, PCPNet's layout, or LAS/LAZ with normals. Default: generated shapes.")
     ] = None,
