@@ -16,7 +16,7 @@ from runtime.engine import unit
 from runtime.jit import in_parallel, inline, kernel
 from runtime.search import leaf_groups, nearest, neighbours_in, slot_span
 from runtime.tree import Tree, build_tree
-from sdk.blocks import NEIGHBOUR, WANTED, Block, Blocks
+from sdk.blocks import NEIGHBOUR, Block, Blocks
 
 _NEIGHBOURS = 13
 
@@ -24,7 +24,7 @@ _NEIGHBOURS = 13
 def propagated(blocks: Blocks, up: Any) -> Iterator[NDArray[np.float32]]:
     """The blocks' results, oriented, without their last column, which this uses for each point's component.
 
-    `up(points)` gives their heights and upward directions: the highest point of each component is to face up.
+    `up(points)` gives their heights and upward directions: the top of each component is to face up.
     """
     summits, links = [np.zeros((1, 2))], [np.zeros((3, 0))]  # component 0 holds the points with no normal
     for block in blocks:
@@ -33,8 +33,7 @@ def propagated(blocks: Blocks, up: Any) -> Iterator[NDArray[np.float32]]:
         links.append(block_links)
     (heights, leans), (ours, theirs, votes) = np.concatenate(summits).T, np.concatenate(links, 1)
     signs, groups = agree(sparse.csr_array((votes, (ours.astype(int), theirs.astype(int))), shape=(len(heights),) * 2))
-    tops = _highest(groups, heights)
-    signs *= np.where(leans[tops] * signs[tops] < 0, -1, 1)[groups]
+    signs *= np.where(_summits(groups, heights, leans * signs)[:, 1] < 0, -1, 1)[groups]
     for values in blocks.results():
         values[:, :3] *= signs[values[:, -1].view(np.int32), None]
         yield np.ascontiguousarray(values[:, :-1])
@@ -55,13 +54,12 @@ def _orient_block(block: Block, first_label: int, up: Any) -> tuple[NDArray[Any]
     block.save(values)
 
     heights, upwards = up(points)
-    tops = _highest(groups, np.where(block.roles[rows] & WANTED > 0, heights, -np.inf))
-    leans = signs[tops] * np.einsum("qa,qa->q", normals[tops], upwards[tops])
+    leans = signs * np.einsum("qa,qa->q", normals, upwards)
     votes = sparse.coo_array(
         (signs[labels > 0], (first_label + groups[labels > 0], labels[labels > 0])), shape=(2**31 - 1,) * 2
     )
     votes.sum_duplicates()
-    return np.column_stack([heights[tops], leans]), np.array([*votes.coords, votes.data])
+    return _summits(groups, heights, leans), np.array([*votes.coords, votes.data])
 
 
 def _agree_locally(points: NDArray[np.float64], normals: NDArray[np.float32], is_neighbour: Any) -> tuple[Any, Any]:
@@ -90,9 +88,10 @@ def _agreements(tree: Tree, normals: NDArray[np.float32]) -> Any:
         edges = unit((points[neighbours[span]] - points[span, None]).reshape(-1, 3).astype(np.float32)).reshape(
             -1, k, 3
         )
-        # Taking out the parts along the edge carries a side round a sharp corner, where the plain product is zero.
+        # Mirroring a normal across the edge's bisecting plane carries its side round a corner or a thin wall.
+        # Noise also makes edges that run along the normals, so such votes are given little weight.
         along = np.einsum("qa,qka->qk", ours, edges) * np.einsum("qka,qka->qk", theirs, edges)
-        votes[span] = (np.einsum("qa,qka->qk", ours, theirs) - along) ** 3
+        votes[span] = (np.einsum("qa,qka->qk", ours, theirs) - 2 * along) ** 3 * (1 - np.abs(along)) ** 4
 
     for _ in in_parallel(vote, leaf_groups(tree, 4 * k)):
         pass
@@ -121,7 +120,7 @@ def agree(votes: Any) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
 
 
 def _forest(count: int, starts: Any, ends: Any, signs: Any) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-    """The first node of each tree that the links span, for every node, and the product of the signs on the way to it."""
+    """For every node, the first node of its tree of links, and the product of the signs on the way there."""
     leader, flip = np.arange(count, dtype=np.int32), np.ones(count, np.float32)
     _unite(starts.astype(np.int32), ends.astype(np.int32), signs.astype(np.float32), leader, flip)
     return leader, flip
@@ -146,7 +145,13 @@ def _root(node: int, leader: Any, flip: Any) -> tuple[int, float]:
     return node, sign
 
 
-def _highest(groups: NDArray[np.int32], heights: NDArray[np.float64]) -> NDArray[np.int64]:
-    """The index of the highest member of each group."""
-    order = np.lexsort((heights, groups))
-    return order[np.diff(groups[order], append=-1) != 0]
+def _summits(groups: NDArray[np.int32], heights: NDArray[np.float64], leans: NDArray[Any]) -> NDArray[np.float64]:
+    """Each group's greatest height, and the sum of its leans with the highest counting most.
+
+    The one highest point, which the paper asks, often lies on a rim whose normal is level.
+    """
+    low, high = np.full(groups.max() + 1, np.inf), np.full(groups.max() + 1, -np.inf)
+    np.minimum.at(low, groups, heights)
+    np.maximum.at(high, groups, heights)
+    shares = (heights - low[groups] + 1e-30) / (high - low + 1e-30)[groups]
+    return np.column_stack([high, np.bincount(groups, leans * shares**6)])
