@@ -34,8 +34,8 @@ from runtime.isolation import measure_isolation
 from runtime.jit import thread_count
 from runtime.surface import PLANE, QUADRIC
 from runtime.tree import build_tree
+from sdk.meshes import MESH_SUFFIXES, Mesh, load_mesh, sample_surface
 from training.data import versions
-from training.data.meshes import MESH_SUFFIXES, Mesh, load_mesh, sample_surface
 from training.data.sources import split
 
 Measure = Callable[[np.ndarray, Sequence[np.ndarray]], np.ndarray]

@@ -21,7 +21,7 @@ import numpy as np
 
 import sdk
 from runtime.jit import thread_count
-from sdk.accuracy import angles_in_degrees
+from runtime.parity import angles_in_degrees
 from sdk.las import NORMAL_NAMES
 
 K = 30

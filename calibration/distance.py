@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.isolation import measure_isolation, neighbour_lists, points_of
+from runtime.device import neighbour_lists
+from runtime.isolation import measure_isolation, points_of
 from runtime.search import nearest
 from runtime.surface import PLANE, QUADRIC, Surfaces, fit_surfaces
 from runtime.tree import Tree, build_tree

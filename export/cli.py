@@ -27,6 +27,7 @@ def export(
     *,
     output: Annotated[Path, Option("-o", "--output", help="Gets one folder for each engine.")],
     overwrite: Annotated[bool, Option("--overwrite", help="Replace engines that are there.")] = False,
+    tensorrt: Annotated[bool, Option(help="Build fp16 TensorRT engines, if TensorRT is installed.")] = True,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object for each engine.")] = False,
 ) -> None:
     """Turn trained networks into engine folders, and check each against its network."""
@@ -40,12 +41,12 @@ def export(
     if len({each.recipe.model for each in loaded}) < len(loaded):
         raise InputError("two of the checkpoints are of one model, and would share a folder; export them separately")
     for checkpoint in loaded:
-        for folder in export_engines(checkpoint, output, overwrite=overwrite):
+        for folder in export_engines(checkpoint, output, overwrite=overwrite, tensorrt=tensorrt):
             if as_json:
                 print(json.dumps({"output": str(folder.path), "parity": folder.manifest.parity}))
             for graph, figures in folder.manifest.parity.items():
-                measured = ", ".join(f"{name.replace('_', ' ')} {value:.5g}" for name, value in figures.items())
-                say(f"{folder.path}: {graph} against torch: {measured}")
+                measured = ", ".join(f"{name.replace('_', ' ')} {value:.5g}" for name, value in (figures or {}).items())
+                say(f"{folder.path}: {graph} against torch: {measured or 'unmeasured here; it is checked when loaded'}")
 
 
 def main() -> None:

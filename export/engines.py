@@ -1,27 +1,103 @@
-"""Writes engine folders from checkpoints."""
+"""Writes engine folders from checkpoints, once each graph has been measured against its network on a simulated scan."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from export.normals import export_normal_engines
-from export.ugd import export_ugd_engine
+import numpy as np
+
+from export.half import to_half
+from export.normals import export_pff, export_pyramid
+from export.torch_backend import TorchBackend, inference_network
+from export.ugd import export_ugd
 from runtime.atomic import check_output
-from runtime.folder import MANIFEST, WEIGHTS, EngineFolder, write_folder
+from runtime.backends import Backend, OnnxCpu
+from runtime.device import CPU, Device
+from runtime.engines import Loaded, NoGpuError, build_engine, first_line, open_gpu
+from runtime.errors import InputError
+from runtime.folder import GRAPH, HALF_GRAPH, MANIFEST, WEIGHTS, EngineFolder, Manifest, digest, write_folder
+from runtime.gpu.plans import PLAN, build_plan, built_for, import_tensorrt
+from runtime.gpu.tensorrt import TensorRt
+from runtime.parity import HALF_PRECISION, SINGLE_PRECISION, Limit, measure_parity
 from training.checkpoint import Checkpoint
+from training.recipes import TASKS
+from training.simulator import simulate_scan
 
-EXPORTERS = {"pyramid": export_normal_engines, "pff": export_normal_engines, "ugd": export_ugd_engine}
+log = logging.getLogger(__name__)
+
+EXPORTERS = {"pyramid": export_pyramid, "pff": export_pff, "ugd": export_ugd}
+_PARITY_SECONDS = 1.2
 
 
-def export_engines(checkpoint: Checkpoint, parent: Path, *, overwrite: bool = False) -> list[EngineFolder]:
+def export_engines(
+    checkpoint: Checkpoint, parent: Path, *, overwrite: bool = False, tensorrt: bool = True
+) -> list[EngineFolder]:
     """Write a folder in `parent` for each engine that the checkpoint's network serves."""
-    if (parent / checkpoint.recipe.model).exists():
-        check_output(parent / checkpoint.recipe.model / MANIFEST, overwrite=overwrite)
+    model = checkpoint.recipe.model
+    if missing := set(TASKS[model].fitted_files) - set(checkpoint.fitted):
+        raise InputError(
+            f"this {model} run was cut off at step {checkpoint.progress.step}, before its {', '.join(missing)} was "
+            "fitted; resume it with train-models, with --minutes 0 to fit that at once"
+        )
+    if (parent / model).exists():
+        check_output(parent / model / MANIFEST, overwrite=overwrite)
     # Matrices are stored in half precision, and rounded before the export so that graph and weights agree.
     weights = {name: each.half() if each.ndim > 1 else each for name, each in checkpoint.weights.items()}
-    checkpoint, folders = replace(checkpoint, weights=weights, optimiser={}), []
-    for manifest, files in EXPORTERS[checkpoint.recipe.model](checkpoint):
-        files |= checkpoint.fitted | {WEIGHTS: replace(checkpoint, fitted={}).to_bytes()}
-        manifest.training = checkpoint.record()
-        del manifest.training["progress"]["calibration"]
-        folders.append(write_folder(parent / manifest.kind, manifest, files, overwrite=overwrite))
-    return folders
+    checkpoint = replace(checkpoint, weights=weights, optimiser={})
+    graph, manifests = EXPORTERS[model](checkpoint.network())
+    files = {
+        GRAPH: graph,
+        HALF_GRAPH: to_half(graph),
+        WEIGHTS: replace(checkpoint, fitted={}).to_bytes(),
+        **checkpoint.fitted,
+    }
+    gpu = _gpu_if_any() if tensorrt else None
+    plan = _add_plan(files, model, gpu) if tensorrt else {}
+    record = checkpoint.record()
+    calibration = record["progress"].pop("calibration")
+    for manifest in manifests:
+        manifest.training, manifest.calibration, manifest.plan = record, calibration, plan
+        manifest.parity = _parity(manifest, files, TorchBackend(inference_network(checkpoint)), gpu)
+    return [write_folder(parent / manifest.kind, manifest, files, overwrite=overwrite) for manifest in manifests]
+
+
+def _gpu_if_any() -> Any:
+    try:
+        return open_gpu()
+    except NoGpuError:
+        return None
+
+
+def _add_plan(files: dict[str, bytes], kind: str, gpu: Any) -> dict[str, str]:
+    """Returns what the TensorRT engine was built for; nothing if this machine cannot build one."""
+    try:
+        trt = import_tensorrt()
+        if not gpu and trt.__name__ == "tensorrt":
+            raise NoGpuError("tensorrt builds only on the GPU that is to run the engine; see plumbscan doctor")
+    except (NoGpuError, ImportError) as error:
+        log.warning("no TensorRT engine for %s, only ONNX: %s", kind, first_line(error))
+        return {}
+    gpu_model = gpu.model if gpu else ""
+    files[PLAN] = build_plan(trt, files[HALF_GRAPH], kind, gpu_model)
+    return built_for(trt, gpu_model, digest(files[HALF_GRAPH]))
+
+
+def _parity(manifest: Manifest, files: dict[str, bytes], reference: Backend, gpu: Any) -> dict[str, Any]:
+    points = simulate_scan("drone", np.random.default_rng(0), points=20_000).points
+
+    def measure(backend: Backend, device: Device, limit: Limit, name: str) -> dict[str, float]:
+        pair = Loaded(build_engine(manifest, backend), device, name), Loaded(build_engine(manifest, reference), CPU, "")
+        return limit.check(measure_parity(*pair, points, _PARITY_SECONDS), f"the results of {manifest.kind}'s {name}")
+
+    parity: dict[str, Any] = {
+        "onnx-fp32": measure(OnnxCpu(files[GRAPH]), CPU, SINGLE_PRECISION, "fp32 graph"),
+        "onnx-fp16": measure(OnnxCpu(files[HALF_GRAPH]), CPU, HALF_PRECISION, "fp16 graph"),
+    }
+    if PLAN in files:
+        parity["tensorrt-fp16"] = None  # unmeasured; like every GPU back end, it is checked when it is loaded
+        if gpu:
+            with gpu.active():
+                backend = TensorRt(EngineFolder(Path(), manifest), gpu, files[PLAN])
+            parity["tensorrt-fp16"] = measure(backend, gpu, HALF_PRECISION, "TensorRT engine")
+    return parity

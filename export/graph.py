@@ -28,7 +28,7 @@ def to_onnx(network: nn.Module, example: dict[str, NDArray[Any]], batch_axis: in
             verbose=False,
         )
     assert program is not None
-    model = program.model_proto
+    model: Any = program.model_proto
     # The exporter notes each node's stack trace, and with it the paths of the machine that it ran on.
     graph = model.graph
     for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):

@@ -1,28 +1,15 @@
-"""Exports UGD's encoder with WPNet, and measures the graph against them on real patches."""
+"""The graph of UGD's encoder with WPNet."""
 
 from copy import deepcopy
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calibration.mixture import MIXTURE_FILE, Mixture
 from export.graph import to_onnx
-from export.torch_backend import TorchBackend
-from runtime.backends import OnnxCpu
-from runtime.errors import EngineError, InputError
-from runtime.folder import GRAPH, Manifest
-from runtime.tree import build_tree
-from runtime.ugd.anchors import draw_anchors, mean_spacing
+from runtime.folder import Manifest
 from runtime.ugd.engine import KIND
-from runtime.ugd.patches import cut_balls
-from training.checkpoint import Checkpoint
-from training.simulator import simulate_scan
 from training.ugd.encoders import Dense
-
-PARITY_ERROR, PARITY_SHARE = 1e-3, 0.95
-"""Not every patch, because rounding can change which neighbours DGCNN links."""
 
 
 class _Folded(nn.Module):
@@ -57,33 +44,8 @@ def _folded(module: nn.Module) -> nn.Module:
     return module
 
 
-def export_ugd_engine(checkpoint: Checkpoint) -> list[tuple[Manifest, dict[str, bytes]]]:
-    if MIXTURE_FILE not in checkpoint.fitted:
-        raise InputError(
-            f"this ugd run was cut off at step {checkpoint.progress.step}, before its mixture was fitted; "
-            "resume it with train-models, with --minutes 0 to fit one at once"
-        )
-    network: Any = checkpoint.network()
-    tree = build_tree(simulate_scan("drone", np.random.default_rng(0), points=20_000).points)
-    patches = cut_balls(tree, draw_anchors(tree, 1)[0], mean_spacing(tree), network.config.shape)
-    graph = to_onnx(_folded(deepcopy(network.describer)), {"patches": patches[:2]}, 0, ["features", "weights"])
-
-    (features, weights), (true_features, true_weights) = (
-        backend(patches) for backend in (OnnxCpu(graph), TorchBackend(network.describer))
-    )
-    errors = np.linalg.norm(features - true_features, axis=1) / np.linalg.norm(true_features, axis=1)
-    share = float(np.mean(np.maximum(errors, np.abs(weights - true_weights)) <= PARITY_ERROR))
-    if not share >= PARITY_SHARE:
-        raise EngineError(
-            f"the ugd graph does not match its network: {share:.0%} of patches are within {PARITY_ERROR}, "
-            f"and {PARITY_SHARE:.0%} must be"
-        )
-    likelihoods = Mixture.from_bytes(checkpoint.fitted[MIXTURE_FILE]).log_likelihoods
-    parity = {
-        "patches": len(patches),
-        "worst_relative_feature_error": float(errors.max()),
-        "worst_weight_error": float(np.abs(weights - true_weights).max()),
-        "worst_log_likelihood_error": float(np.abs(likelihoods(features) - likelihoods(true_features)).max()),
-    }
-    shape, calibration = network.config.shape._asdict(), checkpoint.progress.calibration
-    return [(Manifest(KIND, shape, calibration=calibration, parity={"onnx-fp32": parity}), {GRAPH: graph})]
+def export_ugd(network: Any) -> tuple[bytes, list[Manifest]]:
+    shape = network.config.shape
+    example = {"patches": torch.zeros(2, shape.points, 3).numpy()}
+    graph = to_onnx(_folded(deepcopy(network.describer)), example, 0, ["features", "weights"])
+    return graph, [Manifest(KIND, shape._asdict())]

@@ -36,7 +36,7 @@ class Cells:
         tree, k = self._tree, min(MAX_K, samples + 2 * LEAF_SIZE)
         result = []
         for span in spans(self.count, 256):
-            probes = [np.arange(*tree.nodes[leaf, [FIRST, END]], _PROBE_EVERY) for leaf in tree.leaves[span]]
+            probes = [np.arange(first, end, _PROBE_EVERY) for first, end, _ in tree.nodes[tree.leaves[span]]]
             found = self._of_slot[nearest(tree, tree.xyz[:, np.concatenate(probes)].T, k)]
             lists = np.split(found, np.cumsum([len(each) for each in probes[:-1]], dtype=np.int64))
             result += [np.union1d(each, cell) for cell, each in enumerate(lists, span.start)]

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
+from runtime.device import Array, here
 from runtime.tree import Tree
 
 Advance = Callable[[int], object]
@@ -23,11 +23,12 @@ class Engine(Protocol):
     seconds_per_point: float
     """Roughly, on one core: enough to tell minutes from days."""
 
-    def predict(self, tree: Tree, slots: NDArray[np.int32], out: NDArray[np.float32], advance: Advance) -> None:
+    def predict(self, tree: Tree, slots: Array, out: Array, advance: Advance) -> None:
         """Write the unoriented unit normal and the doubt of each of some ascending, distinct slots into that row of
         `out`, which is (slots of the tree, 4) and starts as zeros. Where no normal is defined, it stays zero."""
 
 
-def unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+def unit(vectors: Array) -> Array:
     """Rows scaled to length 1; a zero row stays zero."""
-    return vectors / np.maximum(np.sqrt(np.einsum("qa,qa->q", vectors, vectors)), np.float32(1e-20))[:, None]
+    xp = here().xp
+    return vectors / xp.maximum(xp.sqrt(xp.einsum("qa,qa->q", vectors, vectors)), np.float32(1e-20))[:, None]

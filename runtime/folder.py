@@ -13,8 +13,12 @@ from runtime.shipped import SHIPPED
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-GRAPH = "model.onnx"
+GRAPH, HALF_GRAPH = "model.onnx", "model.fp16.onnx"
 WEIGHTS = "weights.safetensors"
+
+
+class DamagedEngineError(EngineError):
+    """A file of an engine is not what its manifest vouches for."""
 
 
 @dataclass
@@ -25,6 +29,7 @@ class Manifest:
     training: dict[str, Any] = field(default_factory=dict)
     calibration: dict[str, Any] = field(default_factory=dict)
     parity: dict[str, Any] = field(default_factory=dict)
+    plan: dict[str, str] = field(default_factory=dict)  # what the TensorRT engine among the files was built for
     format_version: int = FORMAT_VERSION
 
 
@@ -40,7 +45,7 @@ class EngineFolder:
         except OSError as error:
             raise EngineError(f"{self.path / name}: {error.strerror}; export the engine again") from error
         if digest(content) != self.manifest.files.get(name):
-            raise EngineError(f"{self.path / name} is damaged or was replaced; export the engine again")
+            raise DamagedEngineError(f"{self.path / name} is damaged or was replaced; export the engine again")
         return content
 
 

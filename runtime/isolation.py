@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.jit import for_spans, in_parallel
-from runtime.search import leaf_groups, neighbours_in, slot_span
+from runtime.device import neighbour_lists
+from runtime.jit import for_spans
 from runtime.tree import Tree
 
 NEIGHBOURS = 8
@@ -24,15 +24,6 @@ class Isolation(NamedTuple):
 def points_of(tree: Tree) -> NDArray[np.float64]:
     """The distinct points, (size, 3), by slot."""
     return np.ascontiguousarray(tree.xyz[:, : tree.size].T)
-
-
-def neighbour_lists(tree: Tree, k: int) -> NDArray[np.int32]:
-    """The `min(k, size)` nearest slots of every slot, itself first."""
-    found = np.empty((tree.size, min(k, tree.size)), np.int32)
-    if tree.size:
-        runs = leaf_groups(tree, k)
-        list(in_parallel(lambda run: neighbours_in(tree, run, found.shape[1], found[slot_span(tree, run)]), runs))
-    return found
 
 
 def measure_isolation(tree: Tree) -> Isolation:

@@ -1,16 +1,23 @@
 """How kernels are compiled, and how their work is spread over the cores."""
 
+import hashlib
+import logging
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -19,11 +26,53 @@ R = TypeVar("R")
 # fast-math liberties: the others would let results depend on how a loop happens to be split.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 
-kernel: Callable[..., Any] = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
-"""Decorates a function that Python calls. It releases the GIL, so plain threads run it on all cores."""
+INLINED: set[Callable[..., Any]] = set()
+"""The functions that kernels may call."""
 
-inline: Callable[..., Any] = register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)
-"""Decorates a function that kernels call. It stays callable as plain Python."""
+
+@cache
+def _sources_digest() -> str:
+    return hashlib.sha256(
+        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    ).hexdigest()
+
+
+@cache
+def _announce_compiling() -> None:
+    log.info("compiling kernels for this machine; that takes some seconds, once")
+
+
+def with_cache(compiled: Any, numba_cache: type) -> Any:
+    """Keep a dispatcher's machine code on disk, in a subclass of the cache that Numba has for its target."""
+
+    class Cache(numba_cache):
+        def _index_key(self, signature: Any, codegen: Any) -> Any:
+            # Numba watches only a kernel's own file, and would run old code after an upgrade of what that calls.
+            return signature, codegen.magic_tuple(), _sources_digest()
+
+        def load_overload(self, signature: Any, context: Any) -> Any:
+            if (loaded := super().load_overload(signature, context)) is None:
+                _announce_compiling()
+            return loaded
+
+        def save_overload(self, signature: Any, data: Any) -> None:
+            with suppress(OSError):  # a full disk must not stop the job
+                super().save_overload(signature, data)
+
+    with suppress(RuntimeError):  # neither the install nor the user's cache folder can be written
+        compiled._cache = Cache(compiled.py_func)
+    return compiled
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls. It releases the GIL, so plain threads run it on all cores."""
+    return with_cache(numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS), FunctionCache)
+
+
+def inline(function: Callable[..., R]) -> Callable[..., R]:
+    """Compile a function into the kernels that call it. It stays callable as plain Python."""
+    INLINED.add(function)
+    return register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
 _thread_limit: ContextVar[int] = ContextVar("thread_limit", default=0)
@@ -47,8 +96,8 @@ def limited_threads(count: int) -> Iterator[None]:
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Yield `work(item)` in order. Only a few items are queued at a time, so an interrupt takes effect at once."""
-    threads, items = thread_count(), list(items)
-    if threads == 1 or len(items) <= 1:
+    items = list(items)
+    if len(items) <= 1 or (threads := thread_count()) == 1:
         yield from map(work, items)
         return
     waiting = iter(items)

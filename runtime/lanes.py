@@ -161,6 +161,18 @@ def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def load_columns(_: Any, array: Any) -> Any:
+    """The first sixteen lanes of an array, as a tuple."""
+    result = types.UniTuple(Lanes(array.dtype), WIDTH)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        addresses = (_address(context, builder, array, values[0], _INT(i * WIDTH)) for i in range(WIDTH))
+        return context.make_tuple(builder, result, [builder.load(address, align=1) for address in addresses])
+
+    return (result(array), lower) if _contiguous(array) else None
+
+
+@intrinsic
 def store_columns(_: Any, array: Any, start: Any, stride: Any, columns: Any) -> Any:
     """Write each of a tuple of lanes, `stride` items apart, from the flat index `start`."""
 

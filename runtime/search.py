@@ -13,8 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.jit import for_spans, inline, kernel, spans
-from runtime.lanes import WIDTH, append, count, counting_from, float32_bits, load, padded, store, to_float32, to_int64
-from runtime.lanes import where as select
+from runtime.lanes import (
+    WIDTH,
+    append,
+    count,
+    counting_from,
+    float32_bits,
+    load,
+    padded,
+    store,
+    to_float32,
+    to_int64,
+    where,
+)
 from runtime.tree import CHILD, END, FIRST, LEAF_SIZE, Tree
 
 MAX_K = 2048
@@ -48,12 +59,10 @@ def slot_span(tree: Tree, leaves: NDArray[np.int32]) -> slice:
 def neighbours_in(tree: Tree, leaves: NDArray[np.int32], k: int, found: NDArray[np.int32]) -> None:
     """Fill a row of `found` with the `k <= tree.size` nearest, itself included, for each point in a run of leaves."""
     candidates, shortlist = min(1024 + 32 * k, _PLACE_BITS - 4 * WIDTH), padded(k + k // 4 + 8)
+    wide, narrow = candidates + 4 * WIDTH, shortlist + 2 * WIDTH
+    (slots, hashes), (keys, ranks, in_order) = np.empty((2, wide), np.int32), np.empty((3, narrow), np.int64)
     scratch = _Scratch(
-        np.empty((3, candidates + 4 * WIDTH)),
-        *np.empty((2, candidates + 4 * WIDTH), np.int32),
-        np.empty(candidates + 4 * WIDTH, np.float32),
-        *np.empty((3, shortlist + 2 * WIDTH), np.int64),
-        stack_for(tree),
+        np.empty((3, wide)), slots, hashes, np.empty(wide, np.float32), keys, ranks, in_order, stack_for(tree)
     )
     _sweep(tree, leaves, k, found, scratch, candidates, shortlist)
 
@@ -69,8 +78,13 @@ class _Scratch(NamedTuple):
     stack: NDArray[np.int32]
 
 
+def stack_size(tree: Tree) -> int:
+    """Rounded up, because a GPU kernel is compiled anew for every size of scratch."""
+    return padded(max(tree.depth + 2, 32))
+
+
 def stack_for(tree: Tree) -> NDArray[np.int32]:
-    return np.empty(tree.depth + 2, np.int32)
+    return np.empty(stack_size(tree), np.int32)
 
 
 @inline
@@ -81,7 +95,7 @@ def _gap(low: Any, high: Any, other_low: Any, other_high: Any) -> Any:
 
 
 @inline
-def _box_gap(boxes: Any, node: int, low: Any, high: Any) -> float:
+def box_gap(boxes: Any, node: int, low: Any, high: Any) -> float:
     return (
         _gap(boxes[node, 0], boxes[node, 3], low[0], high[0])
         + _gap(boxes[node, 1], boxes[node, 4], low[1], high[1])
@@ -111,11 +125,11 @@ def walk(tree: Any, at: Any, k: int, found: Any, keys: Any, stack: Any) -> float
     while top:
         top -= 1
         node = stack[top]
-        if _box_gap(tree.boxes, node, at, at) > reach:
+        if box_gap(tree.boxes, node, at, at) > reach:
             continue
         child = tree.nodes[node, CHILD]
         if child:
-            second_first = _box_gap(tree.boxes, child + 1, at, at) < _box_gap(tree.boxes, child, at, at)
+            second_first = box_gap(tree.boxes, child + 1, at, at) < box_gap(tree.boxes, child, at, at)
             stack[top], stack[top + 1] = child + 1 - second_first, child + second_first
             top += 2
             continue
@@ -126,7 +140,7 @@ def walk(tree: Any, at: Any, k: int, found: Any, keys: Any, stack: Any) -> float
             if key < keys[0]:
                 _sink(keys, found, k, key, slot)
         if keys[0] < _LAST_KEY:
-            reach = np.int32(keys[0] >> 32).view(np.float32) * _ROUNDING
+            reach = np.float64(np.int32(keys[0] >> 32).view(np.float32)) * _ROUNDING
     for size in range(k - 1, 0, -1):
         farthest = found[0]
         _sink(keys, found, size, keys[size], found[size])
@@ -153,7 +167,7 @@ def _gather(tree: Any, leaf: int, reach: float, scratch: Any, room: int) -> int:
         if child:
             for each in (child, child + np.uint64(1)):
                 stack[np.uint64(top)] = each
-                top += _box_gap(tree.boxes, each, low, high) <= reach
+                top += box_gap(tree.boxes, each, low, high) <= reach
             continue
         first, end = tree.nodes[node, FIRST], tree.nodes[node, END]
         for start in (first + 0, first + WIDTH):
@@ -215,7 +229,7 @@ def _shortlist(at: Any, total: int, k: int, room: int, guess: float, reach: floa
 
 
 @inline
-def _rank(listed: int, k: int, found: Any, scratch: Any) -> float:
+def _rank(listed: int, k: int, found: Any, scratch: Any) -> Any:
     """Write the first k of the shortlist in order, and return the squared distance of the last.
 
     Returns -1 in the rare case that a tie needs more of the hash than a key has room for.
@@ -225,7 +239,7 @@ def _rank(listed: int, k: int, found: Any, scratch: Any) -> float:
         block = load(keys, start)
         rank = block - block
         for i in range(np.uint64(listed)):
-            rank = select(block > keys[i], rank + 1, rank)
+            rank = where(block > keys[i], rank + 1, rank)
         store(ranks, start, rank)
     for i in range(np.uint64(listed)):
         in_order[np.uint64(ranks[i])] = keys[i]

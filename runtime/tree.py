@@ -77,6 +77,11 @@ def _grown(xyz: NDArray[Any], rows: NDArray[Any], first: int, end: int, leaf_siz
         room *= 4
 
 
+@inline
+def position(xyz: Any, slot: int) -> Any:
+    return xyz[0, slot], xyz[1, slot], xyz[2, slot]
+
+
 @kernel
 def _load_positions(points: Any, xyz: Any, rows: Any) -> int:
     placed = 0
@@ -171,6 +176,12 @@ def scramble(bits: Any) -> Any:
     return bits ^ (bits >> np.uint64(29))
 
 
+@inline
+def hash_of(bits: Any, slot: int) -> Any:
+    """31 bits, from the coordinates viewed as uint64."""
+    return scramble(scramble(scramble(bits[0, slot]) + bits[1, slot]) + bits[2, slot]) >> np.uint64(33)
+
+
 @kernel
 def _merge_copies(xyz: Any, bits: Any, rows: Any, nodes: Any, leaves: Any, hashes: Any, slots: Any) -> int:
     """Hash the points and close up the copies, which always share a leaf. Returns the number of slots."""
@@ -178,7 +189,7 @@ def _merge_copies(xyz: Any, bits: Any, rows: Any, nodes: Any, leaves: Any, hashe
     for leaf in leaves:
         first, end, begin = nodes[leaf, FIRST], nodes[leaf, END], size
         for i in range(np.uint64(first), np.uint64(end)):
-            hashes[i] = scramble(scramble(scramble(bits[0, i]) + bits[1, i]) + bits[2, i]) >> np.uint64(33)
+            hashes[i] = hash_of(bits, i)
         low, high, matches = load(hashes, first), load(hashes, first + WIDTH), 0
         in_low, in_high = counting_from(first) < end, counting_from(first + WIDTH) < end
         for i in range(np.uint64(first), np.uint64(end)):

@@ -79,7 +79,8 @@ def _beside(path: Path, suffix: str) -> Path | None:
 
 def _read_pcpnet(path: Path) -> tuple[Any, Any, Any]:
     normals_path, indices_path = _beside(path, ".normals"), _beside(path, ".pidx")
-    assert normals_path
+    if not normals_path:
+        raise InputError(f"{path} has no {path.stem}.normals beside it")
     points, normals = read_table(path, 3).values[:, :3], read_table(normals_path, 3).values[:, :3]
     if len(normals) != len(points):
         raise InputError(f"{normals_path} has {len(normals):,} normals for the {len(points):,} points of {path.name}")

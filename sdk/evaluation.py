@@ -1,20 +1,25 @@
 """Scores an estimator against true normals by PCPNet's protocol."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from runtime.atomic import atomic_output
 from runtime.errors import InputError
-from sdk.accuracy import angles_in_degrees
+from runtime.parity import angles_in_degrees
 from sdk.datasets import LabelledFile, labelled_files, listed_files
 from sdk.estimator import NormalEstimator
+from sdk.meshes import MESH_SUFFIXES, load_mesh, sample_surface
 from sdk.progress import Progress, counter
 
 PGP_DEGREES = np.arange(31)
 MEAN = "mean"
+_MESH_POINTS = 100_000
+_NOISE = {"none": 0, "low": 0.0012, "medium": 0.006, "high": 0.012, "stripe": 0, "gradient": 0}  # of the diagonal
 
 
 @dataclass(frozen=True)
@@ -24,17 +29,47 @@ class Score:
     pgp: list[float]  # the share of points whose error is below each of PGP_DEGREES
 
 
-def files_to_score(data: Path) -> list[LabelledFile]:
+@dataclass(frozen=True)
+class SampledMesh:
+    """A mesh sampled under one of PCPNet's six conditions. Its uneven densities are unpublished, so these are ours."""
+
+    path: Path
+    category: str
+
+    def read(self) -> tuple[np.ndarray, np.ndarray, None]:
+        rng, is_uneven = np.random.default_rng(0), self.category in ("stripe", "gradient")
+        cloud = sample_surface(load_mesh(self.path), _MESH_POINTS * (8 if is_uneven else 1), rng)
+        sides = np.ptp(cloud.points, axis=0)
+        along = (cloud.points - cloud.points.min(0))[:, sides.argmax()] / sides.max()
+        density = {"stripe": np.where(np.sin(12 * np.pi * along) > 0, 1, 0.1), "gradient": 0.05 + along}.get(
+            self.category, 1
+        )
+        kept = np.argsort(rng.exponential(size=len(along)) / density)[:_MESH_POINTS]
+        noise = rng.normal(0, _NOISE[self.category] * np.linalg.norm(sides), (_MESH_POINTS, 3))
+        return cloud.points[kept] + noise, cloud.normals[kept], None
+
+
+def files_to_score(data: Path) -> Sequence[LabelledFile | SampledMesh]:
     if not data.exists():
         raise InputError(f"{data}: there is no such file or folder")
-    files = (listed_files(data, "test") or labelled_files(data)) if data.is_dir() else [LabelledFile(data, "all")]
-    if not files:
+    meshes = [
+        path for path in (sorted(data.rglob("*")) if data.is_dir() else [data]) if path.suffix.lower() in MESH_SUFFIXES
+    ]
+    if data.is_dir():
+        labelled = listed_files(data, "test") or labelled_files(data)
+    else:
+        labelled = [] if meshes else [LabelledFile(data, "all")]
+    if not (labelled or meshes):
         raise InputError(f"{data} holds no meshes, no LAS/LAZ files, and no .xyz files with .normals beside them")
-    return files
+    sampled = [SampledMesh(path, category) for category in _NOISE for path in meshes]
+    return labelled or sampled
 
 
 def evaluate(
-    estimator: NormalEstimator, files: list[LabelledFile], queries: int, progress: Progress | None = None
+    estimator: NormalEstimator,
+    files: Sequence[LabelledFile | SampledMesh],
+    queries: int,
+    progress: Progress | None = None,
 ) -> dict[str, Score]:
     """A score for each category, then their mean. Each cloud is scored on at most `queries` points."""
     by_category, advance = defaultdict(list), counter(progress, "scoring tiles", len(files))
@@ -64,7 +99,7 @@ def plot_curves(scores: dict[str, Score], title: str, path: Path, *, overwrite: 
     figure = Figure(figsize=(7, 4.5), layout="constrained")
     axes = figure.subplots()
     for category, score in scores.items():
-        style = {"color": "black", "linewidth": 2.5} if category == MEAN else {}
+        style: dict[str, Any] = {"color": "black", "linewidth": 2.5} if category == MEAN else {}
         axes.plot(
             PGP_DEGREES,
             100 * np.array(score.pgp),

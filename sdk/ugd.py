@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibration.mixture import MIXTURE_FILE, Mixture
-from runtime.backends import choose_device, open_backend
+from runtime.engines import Loaded, check_device, load_engine
 from runtime.errors import EngineError, InputError
 from runtime.folder import GRAPH, MANIFEST, digest, open_folder
 from runtime.shipped import QUALITY_ENGINE, shipped_or_path
 from runtime.tree import FARTHEST, Tree, build_tree
 from runtime.ugd.anchors import ANCHORS, draw_anchors, mean_spacing, positions, spread_slots
-from runtime.ugd.engine import KIND, UgdEngine
+from runtime.ugd.engine import KIND
 from runtime.ugd.patches import FEWEST_POINTS, PatchShape, nearest_points
 from sdk.arrays import checked_points
 
@@ -36,7 +36,7 @@ class Ugd:
     """Scores compare only between versions of one cloud. None means too few distinct points to assess."""
 
     def __init__(self, engine: str | os.PathLike[str] = QUALITY_ENGINE, device: str = "auto") -> None:
-        self.device = choose_device(device)
+        self._device = check_device(device)
         self.folder = folder = open_folder(shipped_or_path(engine), shipped=[QUALITY_ENGINE])
         if folder.manifest.kind != KIND:
             raise EngineError(f"{folder.path} is a {folder.manifest.kind!r} engine, which does not score quality")
@@ -51,8 +51,17 @@ class Ugd:
         self.identity = digest(repr(parts).encode())[:16]
 
     @cached_property
-    def _engine(self) -> UgdEngine:
-        return UgdEngine(open_backend(self.folder), self._shape)
+    def _engine(self) -> Loaded:
+        return load_engine(self.folder, self._device)
+
+    @property
+    def device(self) -> str:
+        """Where the encoder runs."""
+        return "cpu" if self._device == "cpu" else self._engine.device.name
+
+    def _describe(self, tree: Tree, anchors: NDArray[np.float64], spacing: float) -> list[list[NDArray[np.float32]]]:
+        with self._engine.device.active():
+            return list(self._engine.engine.describe(tree, anchors, spacing))
 
     @cached_property
     def _mixture(self) -> Mixture:
@@ -101,12 +110,12 @@ class Ugd:
         draws = min(DRAWS, patches // (4 * ANCHORS))
         even = positions(tree, spread_slots(tree, patches - draws * ANCHORS))
         anchors = np.vstack([even, *draw_anchors(tree, draws)]) if draws else even
-        yield from (features for features, _ in self._engine.describe(tree, anchors, mean_spacing(tree)))
+        yield from (features for features, _ in self._describe(tree, anchors, mean_spacing(tree)))
 
     def _assess(self, tree: Tree, anchors: NDArray[np.float64], spacing: float) -> NDArray[np.float64]:
         """Two rows: log-likelihoods and weights. Draws often agree on corners, and each of those is cut only once."""
         distinct, back = np.unique(anchors, axis=0, return_inverse=True)
-        described = self._engine.describe(tree, distinct, spacing)
+        described = self._describe(tree, distinct, spacing)
         parts = [np.stack([self._mixture.log_likelihoods(features), weights]) for features, weights in described]
         return np.concatenate(parts, axis=1)[:, back]
 

@@ -16,7 +16,8 @@ from runtime.isolation import points_of
 from runtime.tree import build_tree
 from sdk.cli import options
 from sdk.cli.shell import new_app, run_app
-from training.data.meshes import MESH_SUFFIXES, load_mesh, log_uniform
+from sdk.meshes import MESH_SUFFIXES, load_mesh
+from training.data.objects import log_uniform
 from training.data.shapes import generate_shape
 from training.data.sources import split
 from training.data.versions import Case, object_case, scan_case

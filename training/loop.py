@@ -3,12 +3,16 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
+from runtime.engines import load_engine
+from runtime.plane import PlaneEngine
 from training.checkpoint import FILE_NAME, Checkpoint
 from training.data.sources import Source, Sources
 from training.optimiser import Optimiser, mixed_precision
@@ -66,15 +70,30 @@ def train(
     return run
 
 
+def _patching(device: str) -> Callable[[], AbstractContextManager[None]]:
+    """A context in which patches are cut by the GPU's kernels, if they work here, and else by the CPU's."""
+    gpu: Any = load_engine(PlaneEngine(16), "cpu" if device == "cpu" else "auto").device
+
+    @contextmanager
+    def on_one_stream() -> Iterator[None]:
+        with gpu.active(), torch.cuda.stream(torch.cuda.ExternalStream(gpu.stream.ptr)):
+            yield
+        torch.cuda.synchronize()
+
+    return gpu.active if gpu.name == "cpu" else on_one_stream
+
+
 def _batches(recipe: Recipe, source: Source, first_step: int, device: str) -> Iterator[Samples]:
     task, pool, order = TASKS[recipe.model], None, None
+    patching = _patching(device if task.patches_on_gpu else "cpu")
     for step in range(first_step, recipe.steps):
         number, place = divmod(step, recipe.steps_per_round)
         if pool is None or order is None or place == 0:
             rng = np.random.default_rng([recipe.seed, 1, number])
             each = -(-recipe.steps_per_round * recipe.batch // recipe.clouds_per_round)
             for cloud in range(recipe.clouds_per_round):
-                samples = task.samples(source(rng)[1], each, rng, recipe, step - place)
+                with patching():
+                    samples = task.samples(source(rng)[1], each, rng, recipe, step - place)
                 shapes = {name: (each * recipe.clouds_per_round, *values.shape[1:]) for name, values in samples.items()}
                 if pool is None or any(pool[name].shape != shapes[name] for name in shapes):
                     pool = {name: values.new_empty(shapes[name], device=device) for name, values in samples.items()}

@@ -24,6 +24,8 @@ def angle_between(predicted: Tensor, truth: Tensor) -> Tensor:
 class NormalTask(Task):
     """Samples hold `truth`, the true normal in their frame or zero. A network's first outputs are normal and doubt."""
 
+    patches_on_gpu = True
+
     def validate(self, network: nn.Module, clouds: HeldOut, device: str) -> tuple[dict[str, float], dict[str, Any]]:
         """The mean of the clouds' RMSE in degrees for each category, and the curve from doubt to error."""
         errors, doubts, angles = defaultdict(list), [], []

@@ -1,5 +1,6 @@
 """The `pyramid` network, its samples and its loss."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from runtime.device import here
 from runtime.jit import spans
+from runtime.pyramid.engine import BYTES_IN_A_BATCH, MOST_IN_A_BATCH
 from runtime.pyramid.fits import NEIGHBOURS
 from runtime.pyramid.levels import LEVELS, build_levels
-from runtime.pyramid.tokens import BATCH, FEATURES, ancestors_of, describe
-from runtime.tree import build_tree
-from training.data.cloud import Cloud
+from runtime.pyramid.tokens import BATCH, FEATURES, Patches, ancestors_of, describe
+from sdk.cloud import Cloud
 from training.normal_task import NormalTask, angle_between
 from training.task import Recipe, Samples
 
@@ -62,22 +64,17 @@ class PyramidNet(nn.Module):
         self.advise = _pointwise(hidden, channels)
         self.mix = _pointwise(channels, channels, per_level=True, bias=False)
         self.trust = _pointwise(channels, _BALLOTS, bias=False)
-        self.weigh, self.weigh_ballots = (
-            _pointwise(hidden + channels, hidden),
-            _pointwise(4 * _BALLOTS, hidden, bias=False),
-        )
+        self.weigh = _pointwise(hidden + channels, hidden)
+        self.weigh_ballots = _pointwise(4 * _BALLOTS, hidden, bias=False)
         self.head = nn.Sequential(nn.ReLU(), _pointwise(hidden, hidden), nn.ReLU(), _pointwise(hidden, 4 + _BALLOTS))
 
     def forward(self, tokens: Tensor, summary: Tensor) -> tuple[Tensor, Tensor]:
         embedded = self.embed(tokens).relu()
         context = self.context(torch.cat([_pooled(embedded), summary.to(embedded)], 1)).relu()
         informed = _plus_row(self.mix(embedded), self.advise(context)).relu()
-        trust = (
-            (4 * self.trust(informed).float()).clamp(-30, 30).exp().reshape(LEVELS, 2, 1, NEIGHBOURS, -1).contiguous()
-        )
-        votes = (
-            tokens.reshape(LEVELS, FEATURES, NEIGHBOURS, -1)[:, :8].reshape(LEVELS, 2, 4, NEIGHBOURS, -1).contiguous()
-        )
+        by_ballot = LEVELS, 2, -1, NEIGHBOURS, tokens.shape[3]
+        trust = (4 * self.trust(informed).float()).clamp(-30, 30).exp().reshape(by_ballot).contiguous()
+        votes = tokens.reshape(LEVELS, FEATURES, NEIGHBOURS, -1)[:, :8].reshape(by_ballot).contiguous()
         with torch.autocast(tokens.device.type, enabled=False):
             tally = trust.new_ones(1, NEIGHBOURS)
             ballots = (tally @ (trust * votes)) / (tally @ trust)
@@ -94,26 +91,34 @@ class PyramidTask(NormalTask):
         return PyramidNet(PyramidConfig(**config))
 
     def samples(self, cloud: Cloud, count: int, rng: np.random.Generator, recipe: Recipe, step: int | None) -> Samples:
-        tree = build_tree(cloud.points)
-        levels = build_levels(tree)
+        device = here()
+        tree = device.build_tree(device.upload(cloud.points))
+        levels, slots = build_levels(tree), device.download(tree.slots)
         rows = rng.integers(len(cloud.points), size=count if step is None else _CANDIDATES * count)
-        rows = rows[np.argsort(tree.slots[rows])]
-        ancestors = ancestors_of(levels, tree.slots[rows])
-        frames = [describe(levels, ancestors[:, span]).frames for span in spans(len(rows), BATCH)]
-        truth = np.einsum("abq,qb->qa", np.concatenate(frames, 2)[..., : len(rows)], cloud.normals[rows])
+        rows = rows[np.argsort(slots[rows])]
+
+        def patches_of(some: np.ndarray) -> Iterator[Patches]:
+            ancestors = ancestors_of(levels, device.upload(slots[some]))
+            for span in spans(len(some), device.batch_size(BATCH, MOST_IN_A_BATCH, BYTES_IN_A_BATCH)):
+                yield describe(levels, ancestors[:, span])
+
+        frames = np.concatenate([device.download(each.frames) for each in patches_of(rows)], 2)
+        truth = np.einsum("abq,qb->qa", frames[..., : len(rows)], cloud.normals[rows])
         chosen, weight = (np.arange(count), np.ones(count)) if step is None else _hard_ones(truth, count, rng)
-        patches = [describe(levels, ancestors[:, chosen[span]]) for span in spans(count, BATCH)]
+        patches = list(patches_of(rows[chosen]))
         return {
-            "tokens": torch.cat([torch.from_numpy(each.tokens[0]).half().permute(2, 1, 0) for each in patches])[:count],
-            "summary": torch.cat([torch.from_numpy(each.summary[0, :, 0].T) for each in patches])[:count],
+            "tokens": torch.cat([torch.from_dlpack(each.tokens[0]).half().permute(2, 1, 0) for each in patches])[
+                :count
+            ],
+            "summary": torch.cat([torch.from_dlpack(each.summary)[0, :, 0].T for each in patches])[:count],
             "truth": torch.from_numpy(truth[chosen]),
             "weight": torch.from_numpy(weight).float(),
         }
 
     def inputs(self, batch: Samples) -> tuple[Tensor, ...]:
-        return batch["tokens"].transpose(0, 1).contiguous().float()[None].permute(0, 3, 1, 2), batch["summary"][
-            None, None
-        ].permute(0, 3, 1, 2)
+        """With the channels innermost in memory, which is what a CPU's convolutions train fastest on."""
+        tokens, summary = batch["tokens"].transpose(0, 1).contiguous().float()[None], batch["summary"][None, None]
+        return tokens.permute(0, 3, 1, 2), summary.permute(0, 3, 1, 2)
 
     def loss(self, network: Any, outputs: tuple[Tensor, ...], batch: Samples) -> Tensor:
         normal, expected = outputs
@@ -126,7 +131,7 @@ class PyramidTask(NormalTask):
 
 
 def _hard_ones(truth: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Favour points whose frame is off, with weights that undo the bias, and that make each cloud's RMSE count alike."""
+    """Favour points whose frame is off. The weights undo that bias, and make each cloud's RMSE count alike."""
     on_surface = truth.any(1)
     tilt = np.arccos(np.abs(truth[:, 2]).clip(max=1)) * on_surface
     chance = 0.06 + tilt.clip(max=0.6).astype(np.float64)

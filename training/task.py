@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from torch import Tensor, nn
 
-from training.data.cloud import Cloud
+from sdk.cloud import Cloud
 from training.data.sources import Source
 
 Samples = dict[str, Tensor]
@@ -42,6 +42,7 @@ class Task(ABC):
     validation_samples: int
     validation_figure = "held-out RMSE (degrees)"
     needs_clean_clouds = False
+    patches_on_gpu = False  # whether `samples` works on the active device
     fitted_files: tuple[str, ...] = ()  # the names of what `fit` returns
 
     @abstractmethod

@@ -4,13 +4,13 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from runtime.device import Array, Scratch, here, per_item, per_lanes
 from runtime.geometry import LINE, TINY, F, dot, eigen, plus, plus_outer, scaled, signed_like
-from runtime.jit import inline, kernel
-from runtime.lanes import WIDTH, counting_from, float32_bits, load, padded, store, where
-from runtime.search import stack_for, walk
-from runtime.tree import Tree
+from runtime.jit import inline
+from runtime.lanes import WIDTH, counting_from, float32_bits, load, load_columns, padded, store, store_rows, where
+from runtime.search import stack_size, walk
+from runtime.tree import Tree, position
 
 PATCH_POINTS = 800
 GRAPH_NEIGHBOURS = 16
@@ -18,41 +18,45 @@ KEPT_SHARE = 4
 """The network predicts a normal for the nearest quarter of a patch."""
 
 _PLACE_BITS = 0x7FF  # an in-patch sort key is a float32 distance whose last bits are replaced by the point's place
+_LAST_KEY = 0x7FFFFFFF
 MAX_PATCH_POINTS = _PLACE_BITS + 1
 
 
 class Patches(NamedTuple):
-    points: NDArray[np.float32]  # (B, N, 3) within the unit ball
-    graph: NDArray[np.int32]  # (B, N, 16): each point's nearest others in its patch
-    frames: NDArray[np.float32]  # (B, 3, 3): the axes as rows; all zero where the patch is a line
-    slots: NDArray[np.int32]  # (B, N)
+    points: Array  # (B, N, 3) within the unit ball
+    graph: Array  # (B, N, 16): each point's nearest others in its patch
+    frames: Array  # (B, 3, 3): the axes as rows; all zero where the patch is a line
+    slots: Array  # (B, N)
 
 
-def cut_patches(tree: Tree, centres: NDArray[np.int32], size: int = PATCH_POINTS) -> Patches:
+def cut_patches(tree: Tree, centres: Array, size: int = PATCH_POINTS) -> Patches:
     """A patch around each slot.
 
     In a cloud smaller than the patch, each point is repeated in place. The network pools by maxima over prefixes, so
     it sees such a patch as it would a smaller one.
     """
-    count, distinct = len(centres), min(size, tree.size)
-    patches = Patches(
-        np.empty((count, size, 3), F),
-        np.empty((count, size, GRAPH_NEIGHBOURS), np.int32),
-        np.empty((count, 3, 3), F),
-        np.empty((count, size), np.int32),
+    device, xp, count, distinct = here(), here().xp, len(centres), min(size, tree.size)
+    points, frames = xp.empty((count, size, 3), F), xp.empty((count, 3, 3), F)
+    found, local = xp.empty((count, distinct), np.int32), xp.zeros((count, 3, padded(distinct)), F)
+    links = xp.empty((count, padded(distinct), GRAPH_NEIGHBOURS), np.int32)
+    device.each(
+        _cut,
+        count,
+        tree,
+        centres.astype(np.int32),
+        found,
+        local,
+        points,
+        frames,
+        scratch=Scratch(0, stack_size(tree), size),
     )
-    found, keys = np.empty(distinct, np.int32), np.empty(distinct, np.int64)
-    local, best = (
-        np.zeros((3, padded(distinct)), F),
-        np.empty((padded(distinct) // WIDTH, GRAPH_NEIGHBOURS, WIDTH), np.int32),
-    )
-    _cut(tree, centres.astype(np.int32), patches, found, keys, stack_for(tree), local, best)
-    return patches
-
-
-@inline
-def _column(local: Any, i: int) -> Any:
-    return local[0, i], local[1, i], local[2, i]
+    device.each(_link, count * padded(distinct), local, distinct, links, scratch=Scratch(0, GRAPH_NEIGHBOURS))
+    links &= _PLACE_BITS
+    if distinct == size:
+        return Patches(points, xp.ascontiguousarray(links[:, :size]), frames, found)
+    sources = xp.arange(size) * distinct // size
+    first_repeats = (links.take(sources, 1) * size + distinct - 1) // distinct
+    return Patches(points, first_repeats, frames, found.take(sources, 1))
 
 
 @inline
@@ -61,9 +65,9 @@ def _axes(local: Any, count: int) -> Any:
     zero = F(0)
     mean, inner, whole = (zero, zero, zero), (zero, zero, zero, zero, zero, zero), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     for i in range(count):
-        mean = plus(mean, _column(local, i), F(1) / F(count))
+        mean = plus(mean, position(local, i), F(1) / F(count))
     for i in range(count):
-        centred = plus(_column(local, i), mean, F(-1))
+        centred = plus(position(local, i), mean, F(-1))
         whole = plus_outer(whole, centred, 1.0)
         if i < max(count // 2, min(count, GRAPH_NEIGHBOURS)):
             inner = plus_outer(inner, centred, F(1))
@@ -74,48 +78,33 @@ def _axes(local: Any, count: int) -> Any:
     return axes, shares[1] > LINE * shares[2]
 
 
-@inline
-def _link(local: Any, count: int, best: Any) -> None:
-    """By brute force, sixteen points at a time: every candidate is passed down each point's sorted list."""
-    stride = local.shape[1]
-    for start in range(0, count, WIDTH):
-        x, y, z, lists = (
-            load(local, start),
-            load(local, stride + start),
-            load(local, 2 * stride + start),
-            best[start // WIDTH],
-        )
-        for rank in range(GRAPH_NEIGHBOURS):
-            store(lists, rank * WIDTH, 0x7FFFFFFF & ~_PLACE_BITS)
-        for other in range(count):
-            gap = x - local[0, other], y - local[1, other], z - local[2, other]
-            key = float32_bits(dot(gap, gap)) & ~_PLACE_BITS | other
-            key = where(counting_from(start) == other, 0x7FFFFFFF, key)
-            for rank in range(GRAPH_NEIGHBOURS):
-                held = load(lists, rank * WIDTH)
-                store(lists, rank * WIDTH, min(held, key))
-                key = max(held, key)
-
-
-@kernel
-def _cut(tree: Any, centres: Any, patches: Any, found: Any, keys: Any, stack: Any, local: Any, best: Any) -> None:
-    size, distinct = patches.points.shape[1], len(found)
-    for patch, centre in enumerate(centres):
-        at = _column(tree.xyz, centre)
-        shrink = 1 / math.sqrt(walk(tree, at, distinct, found, keys, stack) + TINY)
-        for i, slot in enumerate(found):
-            local[0, i], local[1, i], local[2, i] = scaled(plus(_column(tree.xyz, slot), at, -1.0), shrink)
-        axes, is_surface = _axes(local, distinct)
-        _link(local, distinct, best)
+@per_item
+def _cut(patch: int, scratch: Any, tree: Any, centres: Any, found: Any, local: Any, points: Any, frames: Any) -> None:
+    size, distinct, at = points.shape[1], found.shape[1], position(tree.xyz, centres[patch])
+    shrink = 1 / math.sqrt(walk(tree, at, distinct, found[patch], scratch.longs, scratch.ints) + TINY)
+    for i in range(distinct):
+        offset = scaled(plus(position(tree.xyz, found[patch, i]), at, -1.0), shrink)
+        local[patch, 0, i], local[patch, 1, i], local[patch, 2, i] = offset
+    axes, is_surface = _axes(local[patch], distinct)
+    for a, axis in enumerate(axes):
+        frames[patch, a, 0], frames[patch, a, 1], frames[patch, a, 2] = scaled(axis, F(is_surface))
         for i in range(size):
-            source = i * distinct // size
-            patches.slots[patch, i] = found[source]
-            for a, axis in enumerate(axes):
-                patches.points[patch, i, a] = dot(axis, _column(local, source))
-            for rank in range(GRAPH_NEIGHBOURS):
-                other = best[source // WIDTH, rank, source % WIDTH] & _PLACE_BITS
-                patches.graph[patch, i, rank] = (other * size + distinct - 1) // distinct
-        for a, axis in enumerate(axes):
-            patches.frames[patch, a, 0], patches.frames[patch, a, 1], patches.frames[patch, a, 2] = scaled(
-                axis, F(is_surface)
-            )
+            points[patch, i, a] = dot(axis, position(local[patch], i * distinct // size))
+
+
+@per_lanes
+def _link(row: int, scratch: Any, local: Any, count: int, links: Any) -> None:
+    """By brute force: every other point of the patch is passed down a point's sorted list."""
+    stride, best = local.shape[2], scratch.ints
+    patch, start = local[row // stride], row % stride
+    at = load(patch, start), load(patch, stride + start), load(patch, 2 * stride + start)
+    for rank in range(GRAPH_NEIGHBOURS):
+        store(best, rank * WIDTH, _LAST_KEY & ~_PLACE_BITS)
+    for other in range(count):
+        gap = plus(at, position(patch, other), F(-1))
+        key = where(counting_from(start) == other, _LAST_KEY, float32_bits(dot(gap, gap)) & ~_PLACE_BITS | other)
+        for rank in range(GRAPH_NEIGHBOURS):
+            held = load(best, rank * WIDTH)
+            store(best, rank * WIDTH, min(held, key))
+            key = max(held, key)
+    store_rows(links, row, load_columns(best))

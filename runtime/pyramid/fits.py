@@ -3,19 +3,17 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from runtime.device import Array, Scratch, here, per_lanes
 from runtime.geometry import TINY, F, Vector, cross, dot, eigen, either, plus, plus_matrix, plus_outer, scaled
-from runtime.jit import inline, kernel
+from runtime.jit import inline
 from runtime.lanes import WIDTH, counting_from, load, load_rows, store_columns, store_rows, where
 
-NEIGHBOURS = 16
+NEIGHBOURS = COLUMNS = 16
 
 # Cells and planes are float32 tables of sixteen columns. Both begin with the position as a sum of two float32
 # triples, which keeps 48 bits: differences stay exact at survey coordinates, with no origin to depend on.
 MASS, SPREAD = 6, 7  # a cell: how many points it holds, and their covariance (six columns)
-THICKNESS, ASPECT = 13, 14
+SMOOTH, THICKNESS, ASPECT = 6, 13, 14
 
 
 class Plane(NamedTuple):
@@ -35,9 +33,11 @@ _EXACT = F(0.002)  # of the radius: a residual below this says no more than that
 _GAIN = F(20)  # keeps a product of fifteen residuals inside float32's range
 
 
-def fit_nodes(cells: NDArray[Any], neighbours: NDArray[np.int32], planes: NDArray[np.float32]) -> None:
-    """Fill a row of `planes` for each row of `neighbours`; their length is a multiple of the lane width."""
-    _fit(cells, neighbours, planes, np.empty(NEIGHBOURS * 4 * WIDTH, F), np.empty(NEIGHBOURS * WIDTH, np.int32))
+def fit_nodes(cells: Array, neighbours: Array) -> Array:
+    """A row of planes for each row of `neighbours`, whose length is a multiple of the lane width."""
+    planes = here().xp.empty((len(neighbours), COLUMNS), F)
+    here().each(_fit, len(neighbours), cells, neighbours, planes, scratch=Scratch(4 * NEIGHBOURS, NEIGHBOURS))
+    return planes
 
 
 @inline
@@ -54,12 +54,6 @@ def offset(row: Any, origin: Any) -> Vector:
         (row[1] - origin[1]) + (row[4] - origin[4]),
         (row[2] - origin[2]) + (row[5] - origin[5]),
     )
-
-
-@inline
-def unpack_lists(lists: Any, rows: Any, columns: Any) -> None:
-    """Lay out the neighbour lists of some nodes so that `load(columns, j * WIDTH)` gives their j-th neighbours."""
-    store_columns(columns, 0, WIDTH, load_rows(lists, rows))
 
 
 @inline
@@ -94,39 +88,39 @@ def _principal(mass: Any, total: Vector, moments: Any) -> Any:
     return centroid, shares, normal
 
 
-@kernel
-def _fit(cells: Any, neighbours: Any, planes: Any, patch: Any, columns: Any) -> None:
-    for start in range(0, len(neighbours), WIDTH):
-        unpack_lists(neighbours, counting_from(start), columns)
-        node = load_rows(cells, load(columns, 0))
-        farthest = offset(load_rows(cells, load(columns, (NEIGHBOURS - 1) * WIDTH)), node)
-        radius = math.sqrt(dot(farthest, farthest) + node[SPREAD] + node[SPREAD + 1] + node[SPREAD + 2] + F(1e-30))
-        shrink, zero = F(1) / radius, radius * F(0)
+@per_lanes
+def _fit(start: int, scratch: Any, cells: Any, neighbours: Any, planes: Any) -> None:
+    patch, columns = scratch.floats, scratch.ints
+    store_columns(columns, 0, WIDTH, load_rows(neighbours, counting_from(start)))
+    node = load_rows(cells, load(columns, 0))
+    farthest = offset(load_rows(cells, load(columns, (NEIGHBOURS - 1) * WIDTH)), node)
+    radius = math.sqrt(dot(farthest, farthest) + node[SPREAD] + node[SPREAD + 1] + node[SPREAD + 2] + F(1e-30))
+    shrink, zero = F(1) / radius, radius * F(0)
 
-        mass, total, moments = zero, (zero, zero, zero), (zero, zero, zero, zero, zero, zero)
-        for j in range(NEIGHBOURS):
-            cell = load_rows(cells, load(columns, j * WIDTH))
-            at = scaled(offset(cell, node), shrink)
-            taper = F(1.2) - dot(at, at)
-            weight = cell[MASS] * taper * taper
-            mass, total = mass + weight, plus(total, at, weight)
-            moments = plus_matrix(plus_outer(moments, at, weight), cell[7:13], weight * shrink * shrink)
-            store_columns(patch, 4 * j * WIDTH, WIDTH, (*at, cell[MASS] * taper))
-        centroid, shares, smooth = _principal(mass, total, moments)
+    mass, total, moments = zero, (zero, zero, zero), (zero, zero, zero, zero, zero, zero)
+    for j in range(NEIGHBOURS):
+        cell = load_rows(cells, load(columns, j * WIDTH))
+        at = scaled(offset(cell, node), shrink)
+        taper = F(1.2) - dot(at, at)
+        weight = cell[MASS] * taper * taper
+        mass, total = mass + weight, plus(total, at, weight)
+        moments = plus_matrix(plus_outer(moments, at, weight), cell[7:13], weight * shrink * shrink)
+        store_columns(patch, 4 * j * WIDTH, WIDTH, (*at, cell[MASS] * taper))
+    centroid, shares, smooth = _principal(mass, total, moments)
 
-        guess, roughness = _best_triangle(patch, smooth)
-        guess = scaled(guess, F(1) / roughness)
-        mass, total, moments = zero, (zero, zero, zero), (zero, zero, zero, zero, zero, zero)
-        for j in range(NEIGHBOURS):
-            at = _neighbour(patch, j)
-            misfit = F(1) + dot(guess, at) * dot(guess, at)
-            weight = load(patch, (4 * j + 3) * WIDTH) / (misfit * misfit)
-            mass, total, moments = mass + weight, plus(total, at, weight), plus_outer(moments, at, weight)
-        _, _, sharp = _principal(mass, total, moments)
+    guess, roughness = _best_triangle(patch, smooth)
+    guess = scaled(guess, F(1) / roughness)
+    mass, total, moments = zero, (zero, zero, zero), (zero, zero, zero, zero, zero, zero)
+    for j in range(NEIGHBOURS):
+        at = _neighbour(patch, j)
+        misfit = F(1) + dot(guess, at) * dot(guess, at)
+        weight = load(patch, (4 * j + 3) * WIDTH) / (misfit * misfit)
+        mass, total, moments = mass + weight, plus(total, at, weight), plus_outer(moments, at, weight)
+    _, _, sharp = _principal(mass, total, moments)
 
-        # The floor keeps a line's two vanishing variances from giving a ratio of rounding errors.
-        thickness = math.sqrt((shares[0] + F(1e-7)) / (shares[1] + F(1e-7)))
-        aspect = math.sqrt(shares[1] / (shares[2] + TINY))
-        store_rows(
-            planes, start, node[:6] + smooth + sharp + (dot(smooth, centroid) * radius, thickness, aspect, roughness)
-        )
+    # The floor keeps a line's two vanishing variances from giving a ratio of rounding errors.
+    thickness = math.sqrt((shares[0] + F(1e-7)) / (shares[1] + F(1e-7)))
+    aspect = math.sqrt(shares[1] / (shares[2] + TINY))
+    store_rows(
+        planes, start, node[:6] + smooth + sharp + (dot(smooth, centroid) * radius, thickness, aspect, roughness)
+    )

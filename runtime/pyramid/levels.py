@@ -7,14 +7,13 @@ the same in any point order, and in any tile that holds enough of its surroundin
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from runtime.geometry import dot, plus_outer
-from runtime.jit import for_spans, in_parallel, inline, kernel
-from runtime.lanes import WIDTH, padded
-from runtime.pyramid.fits import MASS, NEIGHBOURS, SPREAD, fit_nodes
-from runtime.search import leaf_groups, neighbours_in, slot_span
-from runtime.tree import Tree, build_tree, scramble
+from runtime.device import Array, here, neighbour_lists, per_item
+from runtime.geometry import F, dot, plus, plus_matrix, plus_outer
+from runtime.jit import inline
+from runtime.lanes import padded
+from runtime.pyramid.fits import COLUMNS, MASS, NEIGHBOURS, SPREAD, fit_nodes
+from runtime.tree import Tree, position, scramble
 
 LEVELS = 5
 _MERGED = 4
@@ -22,119 +21,107 @@ _STRAY = 8.0  # a node this many of a seed's own radii away would drag the cell 
 
 
 class Level(NamedTuple):
-    planes: NDArray[np.float32]  # (nodes, 16), with the columns that `fits` names
-    neighbours: NDArray[np.int32]  # (nodes, 16), nearest first
-    parents: NDArray[np.int32]  # (nodes,) on the level above
+    planes: Array  # (nodes, 16), with the columns that `fits` names
+    neighbours: Array  # (nodes, 16), nearest first
+    parents: Array  # (nodes,) on the level above
 
 
 def build_levels(tree: Tree) -> tuple[Level, ...]:
     """The levels over a tree of at least one point, finest first. The finest nodes are the tree's slots."""
-    cells, levels = _cells_at(tree, mass=1.0), []
+    device, levels = here(), []
+    cells = device.xp.empty((tree.size, COLUMNS), F)
+    device.each(_place, tree.size, tree.xyz, cells)
     for level in range(LEVELS):
         neighbours = _neighbour_lists(tree)
-        planes, parents = _planes(cells, neighbours), np.zeros(0, np.int32)
+        planes, parents = fit_nodes(cells, neighbours), device.xp.zeros(1, np.int32)
         if level < LEVELS - 1:
             tree, cells, parents = _merged(tree, cells, neighbours)
         levels.append(Level(planes, neighbours, parents))
     return tuple(levels)
 
 
-def _cells_at(tree: Tree, mass: float) -> NDArray[np.float32]:
-    cells = np.empty((tree.size, WIDTH), np.float32)
-    for_spans(lambda span: _place(tree.xyz, span.start, mass, cells[span]), tree.size)
-    return cells
-
-
-def _neighbour_lists(tree: Tree) -> NDArray[np.int32]:
-    lists, k = np.empty((padded(tree.size), NEIGHBOURS), np.int32), min(NEIGHBOURS, tree.size)
-    for _ in in_parallel(lambda run: neighbours_in(tree, run, k, lists[slot_span(tree, run)]), leaf_groups(tree, k)):
-        pass
-    lists[tree.size :] = 0
+def _neighbour_lists(tree: Tree) -> Array:
+    """Padded to whole lanes, and where a level is small, by repeating its farthest node."""
+    lists, k = here().xp.zeros((padded(tree.size), NEIGHBOURS), np.int32), min(NEIGHBOURS, tree.size)
+    neighbour_lists(tree, k, lists[: tree.size, :k])
     lists[:, k:] = lists[:, k - 1 : k]
     return lists
 
 
-def _planes(cells: NDArray[np.float32], neighbours: NDArray[np.int32]) -> NDArray[np.float32]:
-    planes = np.empty((len(neighbours), WIDTH), np.float32)
-    for_spans(lambda span: fit_nodes(cells, neighbours[span], planes[span]), len(neighbours))
-    return planes
-
-
-def _merged(tree: Tree, cells: NDArray[np.float32], neighbours: NDArray[np.int32]) -> tuple[Tree, Any, Any]:
+def _merged(tree: Tree, cells: Array, neighbours: Array) -> tuple[Tree, Array, Array]:
     """The tree and cells of the next level, and each node's parent there."""
-    is_seed, seeds = np.empty(tree.size, np.bool_), np.empty(tree.size, np.int32)
-    for_spans(lambda span: _mark_seeds(tree.hashes, neighbours[span], is_seed[span]), tree.size)
-    for_spans(lambda span: _join_seeds(tree.xyz, neighbours, is_seed, span.start, seeds[span]), tree.size)
-    founders = np.flatnonzero(seeds == np.arange(tree.size, dtype=np.int32))
-    groups, centroids = np.empty(tree.size, np.int32), np.zeros((len(founders), 3))
-    groups[founders] = np.arange(len(founders))
-    _average(tree.xyz, cells, seeds, founders, groups, centroids, np.zeros(len(founders)))
-    coarse = build_tree(centroids)
-    parents, coarse_cells = coarse.slots[groups], _cells_at(coarse, mass=0.0)
-    _accumulate(tree, cells, parents, coarse, coarse_cells, np.zeros((coarse.size, 6)))
+    device, xp = here(), here().xp
+    is_seed, seeds = xp.empty(tree.size, np.bool_), xp.empty(tree.size, np.int32)
+    device.each(_mark_seed, tree.size, tree.hashes, neighbours, is_seed)
+    device.each(_join_seed, tree.size, tree.xyz, neighbours, is_seed, seeds)
+    numbers = xp.cumsum(seeds == xp.arange(tree.size, dtype=np.int32), dtype=np.int32) - 1
+    groups, centroids = numbers[seeds], xp.empty((int(numbers[-1]) + 1, 3))
+    device.each(_average, len(centroids), tree.xyz, cells, seeds, *device.grouped(groups, len(centroids)), centroids)
+    coarse = device.build_tree(centroids)
+    parents, coarse_cells = coarse.slots[groups], xp.empty((coarse.size, COLUMNS), F)
+    device.each(_place, coarse.size, coarse.xyz, coarse_cells)
+    device.each(_accumulate, coarse.size, tree, cells, *device.grouped(parents, coarse.size), coarse, coarse_cells)
     return coarse, coarse_cells, parents
 
 
-@kernel
-def _place(xyz: Any, first: int, mass: float, cells: Any) -> None:
-    for i in range(len(cells)):
-        for column in range(WIDTH):
-            cells[i, column] = mass if column == MASS else 0.0
-        for axis in range(3):
-            cells[i, axis] = xyz[axis, first + i]
-            cells[i, 3 + axis] = xyz[axis, first + i] - cells[i, axis]
+@per_item
+def _place(slot: int, _: Any, xyz: Any, cells: Any) -> None:
+    """A cell of one point."""
+    for column in range(COLUMNS):
+        cells[slot, column] = column == MASS
+    for axis in range(3):
+        cells[slot, axis] = xyz[axis, slot]
+        cells[slot, 3 + axis] = xyz[axis, slot] - cells[slot, axis]
 
 
-@kernel
-def _mark_seeds(hashes: Any, neighbours: Any, is_seed: Any) -> None:
+@per_item
+def _mark_seed(slot: int, _: Any, hashes: Any, neighbours: Any, is_seed: Any) -> None:
     """A seed has the least hash among its nearest four, which spaces seeds more evenly than a lottery would."""
-    for i in range(len(is_seed)):
-        least = hashes[neighbours[i, 0]]
-        for j in range(1, _MERGED):
-            least = min(least, hashes[neighbours[i, j]])
-        is_seed[i] = least == hashes[neighbours[i, 0]]
+    least = hashes[slot]
+    for j in range(1, _MERGED):
+        least = min(least, hashes[neighbours[slot, j]])
+    is_seed[slot] = least == hashes[slot]
 
 
 @inline
-def _between(xyz: Any, slot: int, other_xyz: Any, other: int) -> Any:
-    return xyz[0, slot] - other_xyz[0, other], xyz[1, slot] - other_xyz[1, other], xyz[2, slot] - other_xyz[2, other]
+def _between(xyz: Any, slot: int, origin: Any) -> Any:
+    return plus(position(xyz, slot), origin, -1.0)
 
 
-@kernel
-def _join_seeds(xyz: Any, neighbours: Any, is_seed: Any, first: int, seeds: Any) -> None:
-    """Each node joins its nearest seed, or founds a cell of its own when it has none."""
-    for i in range(len(seeds)):
-        slot = seed = first + i
-        if not is_seed[slot]:
-            for j in range(NEIGHBOURS - 1, -1, -1):
-                seed = neighbours[slot, j] if is_seed[neighbours[slot, j]] else seed
-        gap, radius = _between(xyz, slot, xyz, seed), _between(xyz, neighbours[seed, NEIGHBOURS - 1], xyz, seed)
-        seeds[i] = seed if dot(gap, gap) <= _STRAY**2 * dot(radius, radius) else slot
+@per_item
+def _join_seed(slot: int, _: Any, xyz: Any, neighbours: Any, is_seed: Any, seeds: Any) -> None:
+    """A node joins its nearest seed, or founds a cell of its own when it has none."""
+    seed = slot
+    if not is_seed[slot]:
+        for j in range(NEIGHBOURS - 1, -1, -1):
+            seed = neighbours[slot, j] if is_seed[neighbours[slot, j]] else seed
+    at = position(xyz, seed)
+    gap, radius = _between(xyz, slot, at), _between(xyz, neighbours[seed, NEIGHBOURS - 1], at)
+    seeds[slot] = seed if dot(gap, gap) <= _STRAY * _STRAY * dot(radius, radius) else slot
 
 
-@kernel
-def _average(xyz: Any, cells: Any, seeds: Any, founders: Any, groups: Any, centroids: Any, masses: Any) -> None:
-    for slot, seed in enumerate(seeds):
-        group = groups[slot] = groups[seed]
-        masses[group] += cells[slot, MASS]
-        for axis, gap in enumerate(_between(xyz, slot, xyz, seed)):
-            centroids[group, axis] += cells[slot, MASS] * gap
-    for group, seed in enumerate(founders):
-        for axis in range(3):
-            centroids[group, axis] = xyz[axis, seed] + centroids[group, axis] / masses[group]
+@per_item
+def _average(group: int, _: Any, xyz: Any, cells: Any, seeds: Any, members: Any, starts: Any, centroids: Any) -> None:
+    seed, mass, total = position(xyz, seeds[members[starts[group]]]), 0.0, (0.0, 0.0, 0.0)
+    for i in range(starts[group], starts[group + 1]):
+        weight = np.float64(cells[members[i], MASS])
+        mass, total = mass + weight, plus(total, _between(xyz, members[i], seed), weight)
+    for axis in range(3):
+        centroids[group, axis] = seed[axis] + total[axis] / mass
 
 
-@kernel
-def _accumulate(tree: Any, cells: Any, parents: Any, coarse: Any, coarse_cells: Any, spreads: Any) -> None:
-    """Sum each parent's mass and covariance. Its hash comes from its children: a centroid's last bit is not stable."""
-    for parent in range(coarse.size):
-        coarse.hashes[parent] = 0
-    for slot, parent in enumerate(parents):
-        gap = _between(tree.xyz, slot, coarse.xyz, parent)
-        coarse.hashes[parent] ^= scramble(np.uint64(tree.hashes[slot])) >> np.uint64(33)
-        coarse_cells[parent, MASS] += cells[slot, MASS]
-        for element, moment in enumerate(plus_outer((0.0, 0.0, 0.0, 0.0, 0.0, 0.0), gap, 1.0)):
-            spreads[parent, element] += cells[slot, MASS] * (moment + cells[slot, SPREAD + element])
-    for parent in range(coarse.size):
-        for element in range(6):
-            coarse_cells[parent, SPREAD + element] = spreads[parent, element] / coarse_cells[parent, MASS]
+@per_item
+def _accumulate(
+    parent: int, _: Any, tree: Any, cells: Any, members: Any, starts: Any, coarse: Any, coarse_cells: Any
+) -> None:
+    """A parent's mass and covariance. Its hash comes from its children, because a centroid's last bit is not stable."""
+    centroid, mass, mixed = position(coarse.xyz, parent), 0.0, np.uint64(0)
+    spread = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    for i in range(starts[parent], starts[parent + 1]):
+        cell, weight = cells[members[i]], np.float64(cells[members[i], MASS])
+        own = cell[SPREAD], cell[SPREAD + 1], cell[SPREAD + 2], cell[SPREAD + 3], cell[SPREAD + 4], cell[SPREAD + 5]
+        spread = plus_matrix(plus_outer(spread, _between(tree.xyz, members[i], centroid), weight), own, weight)
+        mass, mixed = mass + weight, mixed ^ scramble(np.uint64(tree.hashes[members[i]]))
+    coarse.hashes[parent], coarse_cells[parent, MASS] = mixed >> np.uint64(33), mass
+    for element in range(6):
+        coarse_cells[parent, SPREAD + element] = spread[element] / mass

@@ -4,12 +4,12 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from runtime.device import Array, Scratch, here, per_lanes
 from runtime.geometry import F, Vector, dot, eigen, plus, plus_outer, scaled, signed_like
-from runtime.jit import inline, kernel
-from runtime.lanes import WIDTH, load, padded, store, store_columns, where
-from runtime.pyramid.fits import NEIGHBOURS, load_planes, offset, unpack_lists
+from runtime.jit import inline
+from runtime.lanes import WIDTH, load, load_rows, padded, store, store_columns, where
+from runtime.pyramid.fits import NEIGHBOURS, load_planes, offset
 from runtime.pyramid.levels import LEVELS, Level
 
 BATCH = 7 * WIDTH
@@ -29,30 +29,33 @@ class Patches(NamedTuple):
     convolutions, which ONNX Runtime fuses and runs three times as fast as the same sums written as matrix products.
     """
 
-    tokens: NDArray[np.float32]  # (1, LEVELS * FEATURES, NEIGHBOURS, B)
-    summary: NDArray[np.float32]  # (1, FEATURES, 1, B): how the radius grows, how firm the frame is, the point's fits
-    frames: NDArray[np.float32]  # (3, 3, B): the frame's x, y and z axes
+    tokens: Array  # (1, LEVELS * FEATURES, NEIGHBOURS, B)
+    summary: Array  # (1, FEATURES, 1, B): how the radius grows, how firm the frame is, the point's fits
+    frames: Array  # (3, 3, B): the frame's x, y and z axes
 
 
-def ancestors_of(levels: tuple[Level, ...], slots: NDArray[np.int32]) -> NDArray[np.int32]:
+def ancestors_of(levels: tuple[Level, ...], slots: Array) -> Array:
     """(LEVELS, Q): the node that holds each point, on every level."""
     chain = [slots.astype(np.int32, copy=False)]
     for level in levels[:-1]:
         chain.append(level.parents[chain[-1]])
-    return np.stack(chain)
+    return here().xp.stack(chain)
 
 
-def describe(levels: tuple[Level, ...], ancestors: NDArray[np.int32]) -> Patches:
-    size = padded(ancestors.shape[1])
-    nodes = np.zeros((LEVELS, size), np.int32)
+def describe(levels: tuple[Level, ...], ancestors: Array) -> Patches:
+    size, xp = padded(ancestors.shape[1]), here().xp
+    nodes = xp.zeros((LEVELS, size), np.int32)
     nodes[:, : ancestors.shape[1]] = ancestors
-    patches = Patches(
-        np.empty((1, LEVELS * FEATURES, NEIGHBOURS, size), F),
-        np.empty((1, FEATURES, 1, size), F),
-        np.empty((3, 3, size), F),
-    )
-    _describe(levels, nodes, patches, np.empty((LEVELS, NEIGHBOURS * WIDTH), np.int32), np.empty((LEVELS, WIDTH), F))
+    shapes = (1, LEVELS * FEATURES, NEIGHBOURS, size), (1, FEATURES, 1, size), (3, 3, size)
+    patches = Patches(*(xp.empty(shape, F) for shape in shapes))
+    here().each(_describe, size, levels, nodes, patches, scratch=Scratch(LEVELS, LEVELS * NEIGHBOURS))
     return patches
+
+
+@inline
+def _node(levels: Any, lists: Any, level: int, j: int) -> Any:
+    """The planes of the j-th node around the point's ancestor on a level."""
+    return load_planes(levels[level].planes, load(lists, (level * NEIGHBOURS + j) * WIDTH))
 
 
 @inline
@@ -67,20 +70,19 @@ def _in_frame(frame: Any, vector: Vector) -> Vector:
 
 
 @inline
-def _frame(levels: Any, point: Any, columns: Any, radii: Any) -> Any:
+def _frame(levels: Any, point: Any, lists: Any, radii: Any) -> Any:
     """z is the consensus of the thin, wide planes that pass near the point, and x the way in which they disagree."""
     zero = point.aspect * F(0)
     consensus, side, radius = (zero, zero, zero, zero, zero, zero), (zero, zero, zero), zero + F(1e-15)
     for level in range(LEVELS):
-        planes = levels[level].planes
-        ancestor = load_planes(planes, load(columns[level], 0))
-        reach = offset(load_planes(planes, load(columns[level], (NEIGHBOURS - 1) * WIDTH)).position, ancestor.position)
+        ancestor = _node(levels, lists, level, 0)
+        reach = offset(_node(levels, lists, level, NEIGHBOURS - 1).position, ancestor.position)
         drift = offset(ancestor.position, point.position)
         radius = max(radius, math.sqrt(dot(reach, reach) + dot(drift, drift)))
         store(radii, level * WIDTH, radius)
         shrink = F(1) / radius
         for j, say in enumerate(_NODE_SAY):
-            node = load_planes(planes, load(columns[level], j * WIDTH))
+            node = _node(levels, lists, level, j)
             at, normal = scaled(offset(node.position, point.position), shrink), node.smooth
             height = dot(normal, at) + node.height * shrink
             misfit = node.thickness * node.thickness + F(0.4) * height * height + F(0.03)
@@ -131,20 +133,18 @@ def _growth(radii: Any, level: int) -> Any:
     return load(radii, level * WIDTH) / load(radii, (level + 1) * WIDTH) * F(6) - F(3)
 
 
-@kernel
-def _describe(levels: Any, ancestors: Any, patches: Any, columns: Any, radii: Any) -> None:
-    size = ancestors.shape[1]
-    for start in range(0, size, WIDTH):
-        for level in range(LEVELS):
-            unpack_lists(levels[level].neighbours, load(ancestors[level], start), columns[level])
-        point = load_planes(levels[0].planes, load(ancestors, start))
-        frame, firmness = _frame(levels, point, columns, radii)
-        for level in range(LEVELS):
-            planes, shrink = levels[level].planes, F(1) / load(radii, level * WIDTH)
-            for j in range(NEIGHBOURS):
-                token = _token(load_planes(planes, load(columns[level], j * WIDTH)), point, frame, shrink)
-                store_columns(
-                    patches.tokens, (level * FEATURES * NEIGHBOURS + j) * size + start, NEIGHBOURS * size, token
-                )
-        store_columns(patches.summary, start, size, _summary(point, frame, firmness, radii))
-        store_columns(patches.frames, start, size, frame[0] + frame[1] + frame[2])
+@per_lanes
+def _describe(start: int, scratch: Any, levels: Any, ancestors: Any, patches: Any) -> None:
+    radii, lists, size = scratch.floats, scratch.ints, ancestors.shape[1]
+    for level in range(LEVELS):
+        around = load_rows(levels[level].neighbours, load(ancestors, level * size + start))
+        store_columns(lists, level * NEIGHBOURS * WIDTH, WIDTH, around)
+    point = load_planes(levels[0].planes, load(ancestors, start))
+    frame, firmness = _frame(levels, point, lists, radii)
+    for level in range(LEVELS):
+        shrink = F(1) / load(radii, level * WIDTH)
+        for j in range(NEIGHBOURS):
+            token = _token(_node(levels, lists, level, j), point, frame, shrink)
+            store_columns(patches.tokens, (level * FEATURES * NEIGHBOURS + j) * size + start, NEIGHBOURS * size, token)
+    store_columns(patches.summary, start, size, _summary(point, frame, firmness, radii))
+    store_columns(patches.frames, start, size, frame[0] + frame[1] + frame[2])

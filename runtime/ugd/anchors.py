@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.jit import in_parallel, kernel
-from runtime.search import _box_gap, nearest
+from runtime.search import box_gap, nearest
 from runtime.tree import END, FIRST, Tree
 
 ANCHORS = 64
@@ -73,7 +73,7 @@ def _spread_out(tree: Any, lean: Any, chosen: Any, gaps: Any, leaf_gaps: Any, le
         last = chosen[number - 1]
         at, widest = (xyz[0, last], xyz[1, last], xyz[2, last]), -1.0
         for i, leaf in enumerate(tree.leaves):
-            if _box_gap(tree.boxes, leaf, at, at) < leaf_gaps[i]:
+            if box_gap(tree.boxes, leaf, at, at) < leaf_gaps[i]:
                 leaf_gaps[i] = -1.0
                 for slot in range(tree.nodes[leaf, FIRST], tree.nodes[leaf, END]):
                     x, y, z = xyz[0, slot], xyz[1, slot], xyz[2, slot]

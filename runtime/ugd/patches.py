@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from runtime.device import Array, Scratch, here, per_item
 from runtime.geometry import F, dot, eigen, plus, plus_outer, scaled, signed_like
-from runtime.jit import inline, kernel
-from runtime.search import MAX_K, nearest, stack_for, walk
-from runtime.tree import Tree
+from runtime.jit import inline
+from runtime.search import MAX_K, nearest, stack_size, walk
+from runtime.tree import Tree, position
 from runtime.ugd.anchors import LEAN, positions
 
 FEWEST_POINTS = 16
@@ -31,26 +32,26 @@ def nearest_points(tree: Tree, places: NDArray[np.float64], spacing: float) -> N
     return positions(tree, nearest(tree, places + _NUDGE * spacing * LEAN, 1)[:, 0])
 
 
-def cut_balls(tree: Tree, anchors: NDArray[np.float64], spacing: float, shape: PatchShape) -> NDArray[np.float32]:
+def cut_balls(tree: Tree, anchors: NDArray[np.float64], spacing: float, shape: PatchShape) -> Array:
     """(A, points, 3), from a cloud of at least `FEWEST_POINTS`.
 
     Points are taken at even steps through their ranks by distance, which repeats them where a ball holds too few. An
     anchor whose ball is empty moves to the nearest point. A ball shrinks where the cloud is far denser than its mean,
     so a patch's cost is bounded.
     """
-    radius, closest = shape.radius * spacing, nearest_points(tree, anchors, spacing)
-    is_empty = np.linalg.norm(closest - anchors, axis=1, keepdims=True) > radius
-    centres = np.where(is_empty, closest, anchors) + _NUDGE * spacing * LEAN
-    most = min(_MOST_PER_KEPT * shape.points, MAX_K, tree.size)
-    patches = np.empty((len(anchors), shape.points, 3), F)
-    scratch = np.empty(most, np.int32), np.empty(most, np.int64), stack_for(tree), np.empty((most, 3), F)
-    _cut(tree, centres, radius, bool(shape.levelled), patches, *scratch)
+    device, most = here(), min(_MOST_PER_KEPT * shape.points, MAX_K)
+    patches, scratch = (
+        device.xp.empty((len(anchors), shape.points, 3), F),
+        Scratch(3 * most, most + stack_size(tree), most),
+    )
+    ball = shape.radius * spacing, tuple((_NUDGE * spacing * LEAN).tolist()), min(most, tree.size), bool(shape.levelled)
+    device.each(_cut, len(anchors), tree, device.upload(np.ascontiguousarray(anchors)), ball, patches, scratch=scratch)
     return patches
 
 
 @inline
 def _offset(tree: Any, slot: int, at: Any) -> Any:
-    return tree.xyz[0, slot] - at[0], tree.xyz[1, slot] - at[1], tree.xyz[2, slot] - at[2]
+    return plus(position(tree.xyz, slot), at, -1.0)
 
 
 @inline
@@ -61,7 +62,7 @@ def _distance(tree: Any, slot: int, at: Any) -> float:
 
 @inline
 def _row(local: Any, i: int) -> Any:
-    return local[i, 0], local[i, 1], local[i, 2]
+    return local[3 * i], local[3 * i + 1], local[3 * i + 2]
 
 
 @inline
@@ -78,28 +79,35 @@ def _level(local: Any, count: int) -> None:
     for i in range(count):
         x, y, z = plus(_row(local, i), mean, F(-1))
         along = (a * x + b * y) / (F(1) + c) + z
-        local[i, 0], local[i, 1], local[i, 2] = x - a * along, y - b * along, a * x + b * y + c * z
+        local[3 * i], local[3 * i + 1], local[3 * i + 2] = x - a * along, y - b * along, a * x + b * y + c * z
 
 
-@kernel
-def _cut(
-    tree: Any, centres: Any, radius: float, levelled: bool, patches: Any, found: Any, keys: Any, stack: Any, local: Any
-) -> None:
-    size = patches.shape[1]
-    for patch in range(len(centres)):
-        at, listed = _row(centres, patch), min(size, len(found))
-        if walk(tree, at, listed, found, keys, stack) < radius * radius:  # most balls need no longer list
-            listed = len(found)
-            walk(tree, at, listed, found, keys, stack)
-        reach = max(radius, _distance(tree, found[FEWEST_POINTS - 1], at))
-        if len(found) == listed < tree.size:
-            reach = min(reach, _distance(tree, found[listed - 1], at))
-        count = FEWEST_POINTS
-        while count < listed and _distance(tree, found[count], at) <= reach:
-            count += 1
-        for i in range(count):
-            local[i, 0], local[i, 1], local[i, 2] = scaled(_offset(tree, found[i], at), 1 / reach)
-        if levelled:
-            _level(local, count)
-        for i in range(size):
-            patches[patch, i, 0], patches[patch, i, 1], patches[patch, i, 2] = _row(local, i * count // size)
+@per_item
+def _cut(patch: int, scratch: Any, tree: Any, anchors: Any, ball: Any, patches: Any) -> None:
+    radius, nudge, most, levelled = ball
+    local, found, stack, size = scratch.floats, scratch.ints, scratch.ints[most:], patches.shape[1]
+    anchor = anchors[patch, 0], anchors[patch, 1], anchors[patch, 2]
+    at, listed = plus(anchor, nudge, 1.0), 1
+    # One call site serves three searches: for the nearest point, for most balls, and for a crowded one.
+    for search in range(3):
+        farthest = walk(tree, at, listed, found, scratch.longs, stack)
+        if search == 0:
+            if _distance(tree, found[0], anchor) > radius:
+                at = plus(position(tree.xyz, found[0]), nudge, 1.0)
+            listed = min(size, most)
+        elif farthest < radius * radius:
+            listed = most
+        else:
+            break
+    reach = max(radius, _distance(tree, found[FEWEST_POINTS - 1], at))
+    if most == listed < tree.size:
+        reach = min(reach, _distance(tree, found[listed - 1], at))
+    count = FEWEST_POINTS
+    while count < listed and _distance(tree, found[count], at) <= reach:
+        count += 1
+    for i in range(count):
+        local[3 * i], local[3 * i + 1], local[3 * i + 2] = scaled(_offset(tree, found[i], at), 1 / reach)
+    if levelled:
+        _level(local, count)
+    for i in range(size):
+        patches[patch, i, 0], patches[patch, i, 1], patches[patch, i, 2] = _row(local, i * count // size)

@@ -13,7 +13,7 @@ Values = NDArray[np.float32]
 
 
 class Chunk(NamedTuple):
-    points: NDArray[np.float64]  # (n, 3)
+    points: NDArray[np.float64]  # (n, 3), or with further columns that travel with them
     roles: NDArray[np.uint8]
 
 

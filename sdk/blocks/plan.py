@@ -32,12 +32,13 @@ def open_blocks(
 
 class WholeCloud:
     def __init__(self, chunks: Iterable[Chunk], count: int, columns: int) -> None:
-        points, roles, self._ends = np.empty((count, 3)), np.empty(count, np.uint8), [0]
+        points, roles, self._ends = np.empty((0, 3)), np.empty(count, np.uint8), [0]
         for chunk in chunks:
             rows = slice(self._ends[-1], self._ends[-1] + len(chunk.points))
             if len(chunk.points) == count:
                 points, roles = chunk
             else:
+                points = points if len(points) else np.empty((count, chunk.points.shape[1]))
                 points[rows], roles[rows] = chunk
             self._ends.append(rows.stop)
         self._cloud = Chunk(points[: self._ends[-1]], roles[: self._ends[-1]])

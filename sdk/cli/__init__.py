@@ -1,6 +1,6 @@
 """The `plumbscan` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
-from sdk.cli import calibrate, compare, evaluate, normals, quality
+from sdk.cli import calibrate, compare, doctor, evaluate, normals, quality
 from sdk.cli.shell import new_app, run_app
 
 app = new_app(no_args_is_help=True, help="Surface normals and quality checks for LAS/LAZ point clouds.")
@@ -9,6 +9,7 @@ app.command(epilog=quality.EXAMPLES)(quality.quality)
 app.command(epilog=compare.EXAMPLES)(compare.compare)
 app.command(epilog=calibrate.EXAMPLES)(calibrate.calibrate)
 app.command(epilog=evaluate.EXAMPLES)(evaluate.evaluate)
+app.command(epilog=doctor.EXAMPLES)(doctor.doctor)
 
 
 def main() -> None:

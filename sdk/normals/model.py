@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibration.normal_error import ErrorCurve
-from runtime.backends import choose_device
+from runtime.device import Array, here, per_item
 from runtime.engine import DOUBT, Advance, Engine
-from runtime.engines import build_engine, find_engine
+from runtime.engines import find_engine, load_engine
 from runtime.errors import InputError
-from runtime.jit import for_spans, kernel, thread_count
+from runtime.folder import GRAPH
+from runtime.jit import thread_count
 from runtime.plane import PlaneEngine
-from runtime.search import nearest
-from runtime.tree import FARTHEST, Tree, build_tree
+from runtime.tree import FARTHEST, Tree
 from sdk.blocks import NEIGHBOUR, WANTED
 
 log = logging.getLogger(__name__)
@@ -27,16 +27,13 @@ _LONG_SECONDS = 600
 
 class Model:
     def __init__(self, engine: str | Path, device: str, k: int) -> None:
-        self.device, self._plane = choose_device(device), PlaneEngine(k)
-        self.engine: Engine = self._plane
-        self.name, self.identity = "plane", "plane"
-        self._error_curve: ErrorCurve | None = None
-        if engine != "plane":
-            folder = find_engine(engine)
-            self.engine, self.name = build_engine(folder), folder.manifest.kind
-            self.identity = f"{self.name} {sorted(folder.manifest.files.items())}"
-            if curve := folder.manifest.calibration.get("error"):
-                self._error_curve = ErrorCurve(**curve)
+        self._plane, folder = PlaneEngine(k), None if engine == "plane" else find_engine(engine)
+        self.engine: Engine
+        self.engine, self._device, self.backend = load_engine(folder or self._plane, device)
+        self.name, self.device = folder.manifest.kind if folder else "plane", self._device.name
+        self.identity = f"{self.name} {folder and folder.manifest.files[GRAPH]}"
+        curve = folder.manifest.calibration.get("error") if folder else None
+        self._error_curve = ErrorCurve(**curve) if curve else None
 
     def check_fields(self, fields: Sequence[str]) -> None:
         if "error" in fields and not self._error_curve:
@@ -44,7 +41,7 @@ class Model:
 
     def warn_if_long(self, count: int) -> None:
         seconds = count * self.engine.seconds_per_point / thread_count()
-        if seconds > _LONG_SECONDS:
+        if self.device == "cpu" and seconds > _LONG_SECONDS:
             time = f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:,.1f} hours"
             advice = "; the default engine, pyramid, is made for whole tiles" if self.name.startswith("pff") else ""
             log.warning("%s will take about %s for %s points on this CPU%s", self.name, time, f"{count:,}", advice)
@@ -53,40 +50,34 @@ class Model:
         self, points: NDArray[np.float64], roles: NDArray[np.uint8], fields: Sequence[str], advance: Advance
     ) -> NDArray[np.float32]:
         """(n, 3 + fields): each wanted point's unoriented normal, then its fields. All else is zero."""
-        everything = roles.min(initial=NEIGHBOUR | WANTED) == NEIGHBOUR | WANTED
-        if everything:
-            tree = build_tree(points)
-            slots, distinct = tree.slots, np.arange(tree.size, dtype=np.int32)
-        else:
-            tree, slots = _slots_of_wanted(points, roles)
-            is_asked = np.zeros(tree.size + 1, np.bool_)
-            is_asked[slots] = True
-            distinct = np.flatnonzero(is_asked[:-1]).astype(np.int32)
-        by_slot = self._predict(self.engine, tree, distinct, advance)
-        advance(int(np.count_nonzero(roles & WANTED)) - len(distinct))
-        if fields:
-            by_slot = np.column_stack(
-                [by_slot[:, :DOUBT], *(self._field(name, by_slot, tree, distinct) for name in fields)]
-            )
-        values = np.empty((len(points), 3 + len(fields)), np.float32)
-        for_spans(lambda span: _copy_rows(by_slot, slots[span], values[span]), len(points), 1 << 17)
+        device, xp = self._device, self._device.xp
+        with device.active():
+            if roles.min(initial=NEIGHBOUR | WANTED) == NEIGHBOUR | WANTED:
+                tree = device.build_tree(device.upload(points))
+                slots, distinct = tree.slots, xp.arange(tree.size, dtype=np.int32)
+            else:
+                tree, slots = _slots_of_wanted(device.upload(points), device.upload(roles))
+                is_asked = xp.zeros(tree.size + 1, np.bool_)
+                is_asked[slots] = True
+                distinct = xp.flatnonzero(is_asked[:-1]).astype(np.int32)
+            by_slot = _predict(self.engine, tree, distinct, advance)
+            advance(int(np.count_nonzero(roles & WANTED)) - len(distinct))
+            if "curvature" in fields and self.engine is not self._plane:
+                curvature = _predict(self._plane, tree, distinct, lambda _: None)[:, DOUBT:]
+                by_slot = xp.concatenate([by_slot[:, : 2 + len(fields)], curvature], 1)
+            rows = xp.empty((len(points), 3 + len(fields)), np.float32)
+            device.each(_copy_row, len(points), by_slot, slots, rows)
+            values = device.download(rows)
+        if self._error_curve and "error" in fields:
+            values[:, DOUBT] = self._error_curve(values[:, DOUBT])
         return values
 
-    @staticmethod
-    def _predict(engine: Engine, tree: Tree, slots: NDArray[np.int32], advance: Advance) -> NDArray[np.float32]:
-        out = np.zeros((tree.size + 1, 4), np.float32)  # the last row is for points with no slot
-        if len(slots):
-            engine.predict(tree, slots, out, advance)
-        return out
 
-    def _field(
-        self, name: str, predicted: NDArray[np.float32], tree: Tree, slots: NDArray[np.int32]
-    ) -> NDArray[np.float32]:
-        if name == "error":
-            assert self._error_curve
-            return self._error_curve(predicted[:, DOUBT])
-        fitted = predicted if self.engine is self._plane else self._predict(self._plane, tree, slots, lambda _: None)
-        return fitted[:, DOUBT]
+def _predict(engine: Engine, tree: Tree, slots: Array, advance: Advance) -> Array:
+    out = here().xp.zeros((tree.size + 1, 4), np.float32)  # the last row is for points with no slot
+    if len(slots):
+        engine.predict(tree, slots, out, advance)
+    return out
 
 
 @lru_cache(maxsize=2)
@@ -98,22 +89,21 @@ def shared_model(engine: str | Path, device: str, k: int, identity: str) -> Mode
     return model
 
 
-def _slots_of_wanted(points: NDArray[np.float64], roles: NDArray[np.uint8]) -> tuple[Tree, NDArray[np.int32]]:
+def _slots_of_wanted(points: Array, roles: Array) -> tuple[Tree, Array]:
     """A tree of the neighbours, and each wanted point's slot. One that is no one's neighbour takes the nearest."""
-    is_neighbour = roles & NEIGHBOUR > 0
-    tree = build_tree(points if is_neighbour.all() else points[is_neighbour])
-    slots = np.full(len(points), tree.size, np.int32)
+    xp, is_neighbour = here().xp, roles & NEIGHBOUR > 0
+    tree = here().build_tree(points if is_neighbour.all() else xp.compress(is_neighbour, points, 0))
+    slots = xp.full(len(points), tree.size, np.int32)
     slots[is_neighbour] = tree.slots
     slots[roles & WANTED == 0] = tree.size
-    outsiders = np.flatnonzero(roles == WANTED)
-    outsiders = outsiders[(np.abs(points[outsiders]) <= FARTHEST).all(1)]
+    outsiders = xp.flatnonzero(roles == WANTED)
+    outsiders = outsiders[(xp.abs(points[outsiders]) <= FARTHEST).all(1)]
     if tree.size and len(outsiders):
-        slots[outsiders] = nearest(tree, points[outsiders], 1)[:, 0]
+        slots[outsiders] = here().nearest(tree, points[outsiders], 1)[:, 0]
     return tree, slots
 
 
-@kernel
-def _copy_rows(table: Any, rows: Any, out: Any) -> None:
-    for i, row in enumerate(rows):
-        for column in range(out.shape[1]):
-            out[i, column] = table[row, column]
+@per_item
+def _copy_row(i: int, _: Any, table: Any, rows: Any, out: Any) -> None:
+    for column in range(out.shape[1]):
+        out[i, column] = table[rows[i], column]

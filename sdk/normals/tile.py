@@ -35,6 +35,7 @@ class NormalsResult:
     filtered: int = 0  # points that `classes` or `returns` left out
     engine: str = ""
     device: str = ""
+    backend: str = ""  # what ran the engine there
     seconds: float = 0.0
     notes: tuple[str, ...] = ()  # what was assumed or changed
     neighbours: tuple[Path, ...] = ()  # tiles that lent their border points
@@ -74,7 +75,7 @@ def run_tile(
     seconds, lenders = time.perf_counter() - started, tuple(loan.tile for loan in loans)
     invalid, filtered = tile.wanted - tile.with_normal, source.count - tile.wanted
     return NormalsResult(
-        path, output, source.count, invalid, filtered, model.name, model.device, seconds, notes, lenders
+        path, output, source.count, invalid, filtered, model.name, model.device, model.backend, seconds, notes, lenders
     )
 
 
@@ -136,9 +137,7 @@ class _Tile:
 
     def _times(self, records: np.ndarray) -> NDArray[np.float64]:
         if "gps_time" not in (records.dtype.names or ()):
-            raise InputError(
-                f"{self.source.path} has no GPS times (point format {self.source.point_format}) to match a trajectory to"
-            )
+            raise InputError(f"{self.source.path} has no GPS times to match a trajectory to")
         return records["gps_time"]
 
 
@@ -156,4 +155,4 @@ def _round_normals(values: Any) -> int:
 def _version_note(read: tuple[int, int], written: tuple[int, int]) -> str | None:
     if read == written:
         return None
-    return f"LAS {read[0]}.{read[1]} was written as {written[0]}.{written[1]}, so that PDAL sees the normals; --keep-version declines."
+    return f"LAS 1.{read[1]} was written as 1.{written[1]}, so that PDAL sees the normals; --keep-version declines."

@@ -35,11 +35,7 @@ def assess(cloud: Cloud, ugd: Ugd | None, memory: int, progress: Progress | None
     frame, census, line_sizes = Frame(cloud), Census(), np.zeros(_SOURCE_IDS, np.int64)
     chunks = _read(cloud, frame, line_sizes, progress)
     scratch = Path(tempfile.gettempdir()) if cloud.source else None  # a tile's own folder may be read-only
-    count = cloud.count
-    if count <= capacity:
-        whole = np.concatenate([np.empty((0, 4)), *(chunk.points for chunk in chunks)])
-        chunks, count = iter([_chunk(whole)]), len(whole)
-    with open_blocks(chunks, count, columns=1, capacity=capacity, support=SUPPORT, scratch=scratch) as blocks:
+    with open_blocks(chunks, cloud.count, columns=1, capacity=capacity, support=SUPPORT, scratch=scratch) as blocks:
         counted = int(line_sizes.sum())
         advance = counter(progress, "counting", counted)
         for block in blocks if counted else ():
@@ -67,11 +63,7 @@ def _read(cloud: Cloud, frame: Frame, line_sizes: NDArray[np.int64], progress: P
     for points, tags, read in cloud.chunks():
         line_sizes += np.bincount(tags // LINE, minlength=_SOURCE_IDS)
         advance(read)
-        yield _chunk(np.column_stack([frame.to_metres(points), tags]))
-
-
-def _chunk(points: NDArray[np.float64]) -> Chunk:
-    return Chunk(points, np.full(len(points), NEIGHBOUR | WANTED, np.uint8))
+        yield Chunk(np.column_stack([frame.to_metres(points), tags]), np.full(len(tags), NEIGHBOUR | WANTED, np.uint8))
 
 
 def _surveyed(

@@ -105,7 +105,7 @@ def _cells(points: NDArray[np.float64], low: Any, high: Any, across: int) -> tup
 
 
 def _border_cells(sample: NDArray[np.float64], low: Any, high: Any, support: float) -> tuple[NDArray[np.bool_], float]:
-    """On a grid, the cells with too few points between them and the outside to shield them, and the deepest of those."""
+    """The grid cells with too few points between them and the outside to shield them, and their greatest depth."""
     from scipy.ndimage import distance_transform_cdt
 
     across = int(np.clip(np.sqrt(len(sample) / _SAMPLES_IN_A_CELL), 1, _MOST_CELLS_ACROSS))

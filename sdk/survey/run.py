@@ -105,7 +105,8 @@ def _listed(inputs: PathLike | Iterable[PathLike], folder: Path, filters: Any) -
     paths = find_tiles(inputs)
     # A folder may hold its own outputs, as it does on a rerun into the same place.
     outputs = {(place / default_output(path).name).resolve() for path in paths for place in (folder, path.parent)}
-    tiles, owners = [], {}
+    tiles = []
+    owners: dict[str, Path] = {}
     for path in paths:
         if path.resolve() in outputs:
             log.info("%s is the output of another input, and is left out", path)
@@ -195,7 +196,11 @@ def _result(tile: _Tile, outcome: NormalsResult | PlumbscanError | None) -> Norm
     if outcome:
         return replace(outcome, input=tile.path, output=tile.output)
     stored = tile.entry.result or {"points": LasSource(tile.path).count}
-    figures = {name: stored[name] for name in ("points", "invalid", "filtered", "engine", "device") if name in stored}
+    figures = {
+        name: stored[name]
+        for name in ("points", "invalid", "filtered", "engine", "device", "backend")
+        if name in stored
+    }
     return NormalsResult(
         tile.path, tile.output, **figures, neighbours=tuple(each.path for each in tile.lenders), skipped=True
     )

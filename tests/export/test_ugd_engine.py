@@ -39,7 +39,7 @@ def test_a_dgcnn_run_becomes_an_engine(tmp_path):
     (folder,) = export_engines(run, tmp_path)
     score = Ugd(folder.path).score_cloud(sphere(), 8)
     assert score.low < score.value < score.high
-    with pytest.raises(sdk.InputError, match="before its mixture was fitted"):
+    with pytest.raises(sdk.InputError, match="before its mixture.npz was fitted"):
         export_engines(replace(run, fitted={}), tmp_path / "other")
 
 
@@ -47,7 +47,7 @@ def test_the_shipped_engine_came_from_the_preset_and_exports_again(tmp_path):
     shipped = load_checkpoint(MODELS / "ugd")
     assert (shipped.recipe, shipped.progress.step) == (PRESETS["ugd"], PRESETS["ugd"].steps)
     (folder,) = export_engines(shipped, tmp_path)
-    assert folder.manifest.parity["onnx-fp32"]["worst_relative_feature_error"] < 1e-4
+    assert folder.manifest.parity["onnx-fp32"]["worst_degrees"] < 0.005
     assert folder.manifest.calibration == Ugd().folder.manifest.calibration
     again, first = (each.score_cloud(sphere(), 64).value for each in (Ugd(folder.path), Ugd()))
     assert again == pytest.approx(first, abs=0.01)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from runtime.isolation import measure_isolation, neighbour_lists, points_of
+from runtime.device import neighbour_lists
+from runtime.isolation import measure_isolation, points_of
 from runtime.surface import PLANE, QUADRIC, fit_surfaces
 from runtime.tree import build_tree
 from tests.clouds import SURVEY, hills, slope

@@ -3,7 +3,8 @@ import pytest
 import trimesh
 
 from runtime.errors import InputError
-from training.data.meshes import MESH_SUFFIXES, Mesh, load_mesh, sample_object, sample_surface
+from sdk.meshes import MESH_SUFFIXES, Mesh, load_mesh, sample_surface
+from training.data.objects import sample_object
 from training.data.shapes import box
 
 BOX = box((-1, -2, -3), (1, 2, 3))

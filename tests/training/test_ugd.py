@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 import sdk
+from sdk.cloud import Cloud
 from tests.clouds import slope
-from training.data.cloud import Cloud
-from training.data.meshes import sample_clean
+from training.data.objects import sample_clean
 from training.data.shapes import sphere
 from training.optimiser import rate_at
 from training.recipes import PRESETS, TASKS

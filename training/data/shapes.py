@@ -7,7 +7,8 @@ import numpy as np
 from numba import njit
 from scipy.spatial import ConvexHull
 
-from training.data.meshes import Mesh, log_uniform, merge_meshes, random_rotation
+from sdk.meshes import Mesh, merge_meshes
+from training.data.objects import log_uniform, random_rotation
 
 
 def generate_shape(rng: np.random.Generator) -> Mesh:

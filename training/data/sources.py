@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from runtime.errors import InputError
+from sdk.cloud import Cloud
 from sdk.datasets import LabelledFile, labelled_files, listed_files
-from training.data.cloud import Cloud
+from sdk.meshes import MESH_SUFFIXES, Mesh, load_mesh
 from training.data.labelled import draw_labelled
-from training.data.meshes import MESH_SUFFIXES, Mesh, load_mesh, sample_clean, sample_object
+from training.data.objects import sample_clean, sample_object
 from training.data.shapes import generate_shape
 from training.simulator import PATTERNS, simulate_scan
 
@@ -30,7 +31,7 @@ class Sources(NamedTuple):
 
 
 def open_sources(folder: Path | None, scan_share: float, *, clean: bool = False) -> Sources:
-    """Labelled clouds are used as they are. Meshes, or with no folder generated shapes, are mixed with simulated scans."""
+    """Labelled clouds are used as they are. Meshes, or else generated shapes, are mixed with simulated scans."""
     sample = sample_clean if clean else sample_object
     if folder is None:
         source = _with_scans(_objects([], sample), [], scan_share)

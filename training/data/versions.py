@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.isolation import measure_isolation, neighbour_lists, points_of
+from runtime.device import neighbour_lists
+from runtime.isolation import measure_isolation, points_of
 from runtime.search import nearest
 from runtime.surface import PLANE, QUADRIC, fit_surfaces
 from runtime.tree import build_tree
-from training.data.cloud import Cloud
-from training.data.meshes import Mesh, log_uniform, random_rotation, sample_surface
+from sdk.cloud import Cloud
+from sdk.meshes import Mesh, sample_surface
+from training.data.objects import log_uniform, random_rotation
 from training.simulator.aerial import plan_airborne, plan_drone
 from training.simulator.instrument import Instrument
 from training.simulator.terrestrial import plan_mobile, plan_spinning, plan_tripod
@@ -131,7 +133,7 @@ def bilateral(points: Points, k: int, tolerance: float, *, steps: int = 1) -> Po
     for _ in range(steps):
         tree = build_tree(points)
         points, neighbours = points_of(tree), neighbour_lists(tree, k)
-        normals, offsets = fit_surfaces(tree, neighbours, points, PLANE).normal, points.take(neighbours, 0)
+        normals, offsets = fit_surfaces(tree, neighbours, points, PLANE).normal, points[neighbours]
         offsets -= points[:, None]
         heights, squares = np.einsum("nka,na->nk", offsets, normals), np.einsum("nka,nka->nk", offsets, offsets)
         weights = np.exp(-squares / squares[:, -1:] - 0.5 * (heights / tolerance) ** 2)

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from runtime.device import here
 from runtime.errors import InputError
-from runtime.pff.patches import KEPT_SHARE, MAX_PATCH_POINTS, cut_patches
-from runtime.tree import build_tree
-from training.data.cloud import Cloud
-from training.pff.network import PffConfig, PffNet
+from runtime.pff.patches import KEPT_SHARE, MAX_PATCH_POINTS, Patches, cut_patches
+from sdk.cloud import Cloud
 from training.normal_task import NormalTask
+from training.pff.network import PffConfig, PffNet
 from training.task import Recipe, Samples
 
 
@@ -27,15 +27,15 @@ class PffTask(NormalTask):
     def samples(self, cloud: Cloud, count: int, rng: np.random.Generator, recipe: Recipe, step: int | None) -> Samples:
         full = PffConfig(**recipe.network).patch_points
         size = next((size for until, size in recipe.small_patches if step is not None and step < until), full)
-        # A small patch of a thinned cloud spans as much shape and noise as a full patch would, at a fraction of the cost.
-        rows = rng.permutation(len(cloud.points))[
-            : max(full, int(len(cloud.points) * (size / full) ** rng.uniform(0.5, 1)))
-        ]
-        tree = build_tree(cloud.points[rows])
+        # A small patch of a thinned cloud spans as much shape and noise as a full one would, at a fraction of the cost.
+        order, device = rng.permutation(len(cloud.points)), here()
+        rows = order[: max(full, int(len(cloud.points) * (size / full) ** rng.uniform(0.5, 1)))]
+        tree = device.build_tree(device.upload(cloud.points[rows]))
         normals = np.zeros((tree.size + 1, 3), np.float32)
-        normals[tree.slots] = cloud.normals[rows]
+        normals[device.download(tree.slots)] = cloud.normals[rows]
         labelled = np.flatnonzero(normals[:-1].any(1))
-        patches = cut_patches(tree, rng.choice(labelled if len(labelled) else tree.size, count), size)
+        centres = device.upload(rng.choice(labelled if len(labelled) else tree.size, count))
+        patches = Patches(*map(device.download, cut_patches(tree, centres, size)))
         truths = np.einsum("qab,qnb->qna", patches.frames, normals[patches.slots[:, : size // KEPT_SHARE]])
         return {
             "points": torch.from_numpy(patches.points),

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from training.data.meshes import Mesh, log_uniform
+from sdk.meshes import Mesh
+from training.data.objects import log_uniform
 from training.data.shapes import random_waves
 from training.simulator.outdoors import make_outdoors
 from training.simulator.scene import turn_about

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from training.data.meshes import Mesh, log_uniform, merge_meshes
+from sdk.meshes import Mesh, merge_meshes
+from training.data.objects import log_uniform
 from training.data.shapes import blob, box, generate_shape
 from training.simulator import objects
 from training.simulator.buildings import corrugated_sheet, make_stairs, make_walls

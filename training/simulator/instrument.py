@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from training.data.meshes import log_uniform
+from training.data.objects import log_uniform
 from training.data.shapes import random_waves
 from training.simulator.scene import Scene
 from training.simulator.survey import Rays, Survey

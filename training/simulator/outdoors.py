@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from training.data.meshes import Mesh, log_uniform
+from sdk.meshes import Mesh
+from training.data.objects import log_uniform
 from training.simulator import objects
 from training.simulator.buildings import make_building, make_stairs
 from training.simulator.scene import Parts, Scene

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from training.data.meshes import Mesh
+from sdk.meshes import Mesh
 
 _LEAF_SIZE = 4
 _MAX_DEPTH = 60

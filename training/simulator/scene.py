@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from training.data.meshes import Mesh, merge_meshes
+from sdk.meshes import Mesh, merge_meshes
 from training.simulator.raycast import RayCaster
 
 

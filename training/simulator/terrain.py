@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from training.data.meshes import Mesh, log_uniform
+from sdk.meshes import Mesh
+from training.data.objects import log_uniform
 from training.data.shapes import grid_mesh, random_waves
 
 

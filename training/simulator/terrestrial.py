@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from training.data.meshes import Mesh, log_uniform
+from sdk.meshes import Mesh
+from training.data.objects import log_uniform
 from training.data.shapes import random_waves
 from training.simulator.indoors import make_room
 from training.simulator.outdoors import make_outdoors

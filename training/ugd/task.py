@@ -12,7 +12,7 @@ from runtime.errors import InputError
 from runtime.tree import Tree, build_tree
 from runtime.ugd.anchors import ANCHORS, farthest_points, mean_spacing, positions
 from runtime.ugd.patches import cut_balls
-from training.data.cloud import Cloud
+from sdk.cloud import Cloud
 from training.data.sources import Source
 from training.task import HeldOut, Recipe, Samples, Task
 from training.ugd.config import UgdConfig

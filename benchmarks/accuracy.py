@@ -1,0 +1,102 @@
+"""The figures beside RMSE: sparse clouds, the error estimate, and orientation.
+
+    python benchmarks/accuracy.py MESHES SCANS
+
+MESHES is a folder of meshes. SCANS holds LAZ files, each with an .npz of the same name: `queries` (point indices), and
+for those the true `normals` and the `sensor` position.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import laspy
+import numpy as np
+import trimesh
+
+import sdk
+from runtime.parity import angles_in_degrees
+from sdk.las import NORMAL_NAMES
+from sdk.meshes import MESH_SUFFIXES, Mesh, load_mesh, sample_surface
+
+
+def rmse(angles: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(angles**2)))
+
+
+def summary(shares: list[float]) -> str:
+    return f"{np.mean(shares):.1%} over {len(shares)} clouds, at worst {min(shares):.1%}"
+
+
+def sparse(meshes: list[Mesh]) -> None:
+    estimators = {"pyramid": sdk.NormalEstimator()} | {
+        f"k={k}": sdk.NormalEstimator("plane", k=k) for k in (4, 5, 6, 8, 12, 30)
+    }
+    for count in (500, 3000, 5000):
+        clouds = [sample_surface(mesh, count, np.random.default_rng(0)) for mesh in meshes]
+        errors = {
+            name: np.mean([rmse(angles_in_degrees(each.estimate(cloud.points), cloud.normals)) for cloud in clouds])
+            for name, each in estimators.items()
+        }
+        print(f"{count:>5} points: " + "  ".join(f"{name} {error:.2f}" for name, error in errors.items()))
+
+
+def propagation(meshes: list[Mesh]) -> None:
+    estimator = sdk.NormalEstimator(orient="propagate")
+    solids = [(mesh, trimesh.Trimesh(mesh.vertices, mesh.faces)) for mesh in meshes]
+    for noise in (0, 0.00125, 0.006):
+        shares = []
+        for mesh, solid in solids:
+            if solid.is_watertight and solid.is_winding_consistent:
+                cloud = sample_surface(mesh, 100_000, rng := np.random.default_rng(0))
+                normals = estimator.estimate(cloud.points + rng.normal(0, noise * solid.scale, cloud.points.shape))
+                shares.append(np.mean((normals * cloud.normals).sum(1) * solid.volume > 0))
+        print(f"propagate, noise {noise:.3%}: outwards on closed shapes: {summary(shares)}")
+
+
+def scans(paths: list[Path], folder: Path) -> None:
+    actual, expected, sides = [], [], {"viewpoint": [], "trajectory": []}
+    for path in paths:
+        truth, cloud = np.load(path.with_suffix(".npz")), laspy.read(path)
+        queries, sensors = truth["queries"], truth["sensor"]
+        how = "trajectory" if np.ptp(sensors, axis=0).any() else "viewpoint"
+        # The sensor is known only at the queries, so each is given a time of its own to be matched by.
+        times = np.zeros(len(cloud.points))
+        times[queries] = np.arange(len(queries))
+        cloud.gps_time = times
+        cloud.write(folder / "scan.las")
+        np.savetxt(folder / "path.csv", np.column_stack([times[queries], sensors]), delimiter=",")
+        estimator = sdk.NormalEstimator(**{how: folder / "path.csv" if how == "trajectory" else sensors[0]})
+        result = laspy.read(estimator.run(folder / "scan.las", overwrite=True, fields="error").output)
+        normals = np.column_stack([result[name][queries] for name in NORMAL_NAMES])
+        facing = np.sign(((sensors - cloud.xyz[queries]) * truth["normals"]).sum(1))
+        sides[how].append(np.mean((normals * truth["normals"]).sum(1) * facing > 0))
+        actual.append(angles_in_degrees(normals, truth["normals"]))
+        expected.append(result["NormalError"][queries])
+    for how, shares in sides.items():
+        if shares:
+            print(f"{how}: on the scanner's side: {summary(shares)}")
+    order = np.argsort(np.concatenate(expected))
+    fifths = [np.array_split(np.concatenate(each)[order], 5) for each in (expected, actual)]
+    whole, kept = rmse(np.concatenate(actual)), rmse(np.concatenate(fifths[1][:4]))
+    print(f"RMSE {whole:.2f}; without the worst-rated fifth {kept:.2f}")
+    print(
+        "mean error by fifths, expected/actual: "
+        + "  ".join(f"{a.mean():.2f}/{b.mean():.2f}" for a, b in zip(*fifths, strict=True))
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("meshes", type=Path)
+    parser.add_argument("scans", type=Path)
+    arguments = parser.parse_args()
+    meshes = [load_mesh(path) for path in sorted(arguments.meshes.iterdir()) if path.suffix.lower() in MESH_SUFFIXES]
+    sparse(meshes)
+    propagation(meshes)
+    with tempfile.TemporaryDirectory() as folder:
+        scans(sorted(arguments.scans.glob("*.laz")), Path(folder))
+
+
+if __name__ == "__main__":
+    main()

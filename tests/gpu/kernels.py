@@ -1,0 +1,131 @@
+"""Runs every kernel on a device, on clouds small enough for the CUDA simulator.
+
+python -m tests.gpu.kernels simulate    (under NUMBA_ENABLE_CUDASIM=1) compare each result with the CPU's
+python -m tests.gpu.kernels compile     compile each kernel to PTX for sm_90
+"""
+
+import sys
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+
+from runtime.device import CPU, Scratch, here
+from runtime.engines import Loaded
+from runtime.gpu.device import CudaThreads
+from runtime.gpu.kernels import cuda, thread_function
+from runtime.parity import results_of, sample_terrain
+from runtime.pff.dense import DensePffEngine
+from runtime.pff.engine import PffEngine
+from runtime.pff.patches import cut_patches
+from runtime.plane import PlaneEngine
+from runtime.pyramid.engine import PyramidEngine
+from runtime.pyramid.levels import build_levels
+from runtime.pyramid.tokens import ancestors_of, describe
+from runtime.tree import build_tree
+from runtime.ugd.engine import UgdEngine
+from sdk.blocks import NEIGHBOUR, WANTED
+from sdk.normals.model import Model
+
+
+def cloud(count):
+    """With ties, copies and a row that has no position."""
+    points = np.round(sample_terrain(count), 2)
+    return np.concatenate([points, points[:3], [[np.nan] * 3]])
+
+
+def echo_pyramid(tokens, summary):
+    """Stands in for a network, with an answer that depends on its inputs."""
+    return here().xp.ascontiguousarray(tokens[0, 16:19, 1].T), summary[0, 0, 0]
+
+
+def echo_pff(points, graph):
+    kept = points[:, : points.shape[1] // 4] * np.float32(0.2) + here().xp.eye(3, dtype=np.float32)[2]
+    return kept[:, 1], points[:, 1, 0], kept, here().xp.abs(kept[..., 0])
+
+
+def results(device, count):
+    """Arrays by name, each in the order of the input rows."""
+    points, found = cloud(count), {}
+    with device.active():
+        tree = device.build_tree(device.upload(points))
+        rows = tree.slots[:count]
+        found["distinct points"] = np.array([tree.size])
+        for k in (5, 800):
+            found[f"{k} nearest"] = tree.xyz.T[device.nearest(tree, device.upload(points[:4] + 0.001), k)]
+        levels = build_levels(tree)
+        tokens, found["summary"], found["frames"] = describe(levels, ancestors_of(levels, rows[:16]))
+        # The top levels of so small a cloud have under three nodes, whose sharp fit is any plane through them.
+        found["fine tokens"], found["smooth fits"] = (
+            tokens[0, :32],
+            tokens.reshape(5, 16, -1)[:, [0, 1, 2, 3, 8, 9, 10, 12, 13]],
+        )
+        for size in (32, 2 * count // 4 * 4 if count < 400 else 800):
+            patches = cut_patches(tree, rows[:1], size)
+            found[f"patch of {size}"], found[f"graph of {size}"] = patches.points, patches.graph
+        found = {name: each if isinstance(each, np.ndarray) else device.download(each) for name, each in found.items()}
+    engines = PlaneEngine(12), PyramidEngine(echo_pyramid), PffEngine(echo_pff, 32), DensePffEngine(echo_pff, 32)
+    for engine in engines:
+        found[type(engine).__name__] = np.abs(results_of(Loaded(engine, device, ""), points, slice(3)))
+    ugd = UgdEngine(
+        lambda patches: (patches.reshape(len(patches), -1), patches[:, 0, 0]), points=24, radius=9, levelled=True
+    )
+    with device.active():
+        found["ugd"] = next(ugd.describe(build_tree(points), points[:3] + np.array([[0], [0], [50]]), 0.15))[0]
+    model, roles = (
+        Model("plane", "cpu", 8),
+        np.resize(np.uint8([NEIGHBOUR | WANTED] * 5 + [0, WANTED, NEIGHBOUR]), len(points)),
+    )
+    model._device = device
+    found["roles"] = np.abs(model.values(points, roles, ["curvature"], lambda _: None))
+    return found
+
+
+def compare(device, count):
+    expected = results(CPU, count)
+    for name, values in results(device, count).items():
+        assert np.abs(expected[name]).max() > 0, name
+        np.testing.assert_allclose(values, expected[name], atol=2e-3, rtol=0, err_msg=name)
+    print(f"{len(expected)} results agree")
+
+
+class OnHost(CudaThreads):
+    xp = np
+
+    def free_bytes(self):
+        return 1 << 30
+
+
+class Simulator(OnHost):
+    def launch(self, work, sizes, count, *arguments):
+        cuda.jit(thread_function(work, sizes))[count + 1, 1](count, *arguments)
+
+
+class Compiler(OnHost):
+    """Compiles each kernel for the arguments that it gets, and lets the CPU's version do the work."""
+
+    def __init__(self):
+        self.ptx = {}
+
+    def launch(self, work, sizes, count, space, arguments):
+        from numba.cuda.typing.typeof import typeof
+
+        if (work.name, sizes) not in self.ptx:
+            signature = typeof(count), typeof(space), typeof(arguments)
+            self.ptx[work.name, sizes] = cuda.compile_ptx(thread_function(work, sizes), signature, cc=(9, 0))[0]
+        CPU.each(work, count, *arguments, scratch=Scratch(*sizes))
+
+
+def compile_all():
+    # Compiling a function that a kernel calls asks the driver for the GPU's generation.
+    device, hopper = Compiler(), SimpleNamespace(compute_capability=(9, 0))
+    with patch("numba.cuda.dispatcher.get_current_device", lambda: hopper):
+        results(device, 60)
+    for (name, _), ptx in device.ptx.items():
+        assert ".target sm_90" in ptx
+        print(name, "float64" if ".f64" in ptx else "float32")
+
+
+if __name__ == "__main__":
+    with np.errstate(all="ignore"):
+        compile_all() if sys.argv[1] == "compile" else compare(Simulator(), 60)
