@@ -22,7 +22,7 @@ _FLAT_LEVELS = 4
 
 
 class PyramidEngine:
-    support = 24_000
+    support = 50_000
     bytes_per_point = 330
     seconds_per_point = 5e-6
 

@@ -18,7 +18,7 @@ from sdk.blocks.block import NEIGHBOUR, Block, Chunk, Values
 from sdk.blocks.store import Store, Stored
 
 _SAMPLE_SIZE, _LEAST_STRIDE = 150_000, 24
-_CELLS_IN_A_BLOCK = 200
+_CELLS_IN_A_BLOCK, _SAMPLES_IN_A_HALO = 200, 500
 
 
 class _Part(NamedTuple):
@@ -47,7 +47,11 @@ class SpilledCloud:
         self, chunks: Iterable[Chunk], count: int, columns: int, capacity: int, support: int, store: Store
     ) -> None:
         self._store, self._columns = store, columns
-        stride = max(_LEAST_STRIDE, min(count // _SAMPLE_SIZE, capacity // (_CELLS_IN_A_BLOCK * LEAF_SIZE)))
+        stride = max(
+            _LEAST_STRIDE,
+            support // _SAMPLES_IN_A_HALO,
+            min(count // _SAMPLE_SIZE, capacity // (_CELLS_IN_A_BLOCK * LEAF_SIZE)),
+        )
         rng, sample, unsorted = np.random.default_rng(0), [], []
         for points, roles in chunks:
             drawn = rng.integers(len(points), size=-(-len(points) // stride)) if len(points) else np.zeros(0, int)

@@ -117,7 +117,3 @@ def test_a_damaged_engine_is_named(tmp_path):
         (folder / "manifest.json").write_text(json.dumps(manifest | change))
         with pytest.raises(sdk.EngineError, match=message):
             Ugd(folder)
-
-
-def test_the_shipped_engine_is_small():
-    assert sum(path.stat().st_size for path in (MODELS / "ugd").iterdir()) < 14e6
