@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,45 +29,54 @@ _SAVE_EVERY_SECONDS = 60
 def train(
     run: Checkpoint, sources: Sources, folder: Path, *, seconds: float = math.inf, device: str = "cpu"
 ) -> Checkpoint:
-    """Continue a run to its last step or for `seconds`, whichever comes first, saving it in `folder` as it goes."""
+    """Continue a run to its last step or for `seconds`, whichever comes first, saving it in `folder` as it goes.
+
+    A run always ends by being validated and calibrated, even if it had no step left.
+    """
     recipe, progress, task = run.recipe, run.progress, TASKS[run.recipe.model]
     network = run.network().to(device).train()
     optimiser = Optimiser(network, recipe)
     optimiser.restore(run.optimiser)
-
-    started, saved = time.monotonic(), time.monotonic()
+    started = saved = time.monotonic()
     earlier, earlier_cores = progress.seconds - started, progress.core_seconds - time.process_time()
-    losses, held_out = [], None
+    held_out = cache(lambda: _held_out(recipe, sources.validation))
+    losses: list[float] = []
+
+    @torch.no_grad()
+    def validate() -> None:
+        errors, progress.calibration = task.validate(network.eval(), held_out(), device)
+        log.info("step %d: held out: %s", progress.step, ", ".join(f"{k} {v:.2f}" for k, v in errors.items()))
+        if losses:
+            progress.curve.append({"step": progress.step, "loss": float(np.nanmean(losses)), **errors})
+            losses.clear()
+
+    def save() -> None:
+        progress.seconds, progress.core_seconds = earlier + time.monotonic(), earlier_cores + time.process_time()
+        progress.device, run.weights, run.optimiser = device, network.state_dict(), optimiser.state()
+        run.save(folder / FILE_NAME)
+        log.info("step %d of %d, after %.1f minutes: saved", progress.step, recipe.steps, progress.seconds / 60)
+
+    run.fitted = {}  # it describes the weights as they were
     for batch in _batches(recipe, sources.training, progress.step, device):
         with mixed_precision(device):
-            outputs = network(*task.inputs(batch))
+            outputs = network.train()(*task.inputs(batch))
         loss = task.loss(network, outputs, batch)
         loss.backward()
         optimiser.step(progress.step)
         losses.append(loss.item())
         progress.step += 1
-        is_last = progress.step == recipe.steps or time.monotonic() - started >= seconds
-        if is_last or progress.step % max(recipe.steps // _VALIDATIONS, recipe.steps_per_round) == 0:
-            held_out = held_out or _held_out(recipe, sources.validation)
-            with torch.no_grad():
-                errors, progress.calibration = task.validate(network.eval(), held_out, device)
-            network.train()
-            progress.curve.append({"step": progress.step, "loss": float(np.nanmean(losses)), **errors})
-            log.info("step %d: held out: %s", progress.step, ", ".join(f"{k} {v:.2f}" for k, v in errors.items()))
-            losses.clear()
-        run.fitted = {}  # it described the weights before this step
-        if is_last:
-            with torch.no_grad():
-                run.fitted, calibration = task.fit(network.eval(), sources.training, recipe, device)
-            progress.calibration |= calibration
-        if is_last or time.monotonic() - saved >= _SAVE_EVERY_SECONDS:
-            saved = time.monotonic()
-            progress.seconds, progress.core_seconds = earlier + saved, earlier_cores + time.process_time()
-            progress.device, run.weights, run.optimiser = device, network.state_dict(), optimiser.state()
-            run.save(folder / FILE_NAME)
-            log.info("step %d of %d, after %.1f minutes: saved", progress.step, recipe.steps, progress.seconds / 60)
-        if is_last:
+        if progress.step == recipe.steps or time.monotonic() - started >= seconds:
             break
+        if progress.step % max(recipe.steps // _VALIDATIONS, recipe.steps_per_round) == 0:
+            validate()
+        if time.monotonic() - saved >= _SAVE_EVERY_SECONDS:
+            save()
+            saved = time.monotonic()
+    validate()
+    with torch.no_grad():
+        run.fitted, calibration = task.fit(network, sources.training, recipe, device)
+    progress.calibration |= calibration
+    save()
     return run
 
 

@@ -39,5 +39,6 @@ class NormalTask(Task):
                 errors[category].append(np.sqrt(np.mean(angles[-1] ** 2)))
         if not errors:
             raise InputError("no point of the held-out clouds has a normal to validate against")
-        curve = ErrorCurve.fit(np.concatenate(doubts), np.concatenate(angles))
+        numbers = np.repeat(np.arange(len(angles)), list(map(len, angles)))
+        curve = ErrorCurve.fit(np.concatenate(doubts), np.concatenate(angles), numbers)
         return {category: float(np.mean(errors[category])) for category in sorted(errors)}, {"error": asdict(curve)}

@@ -71,7 +71,7 @@ def draw_curves(progress: Progress, path: Path, label: str = "held-out RMSE (deg
     figure = Figure(figsize=(10, 4), layout="constrained")
     loss_axes, error_axes = figure.subplots(1, 2)
     steps = [point["step"] for point in progress.curve]
-    for name in progress.curve[-1]:
+    for name in dict.fromkeys(name for point in progress.curve for name in point):
         if name != "step":
             values = [point.get(name, float("nan")) for point in progress.curve]
             (loss_axes if name == "loss" else error_axes).plot(steps, values, marker="o", label=name)

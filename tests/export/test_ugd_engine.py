@@ -39,7 +39,7 @@ def test_a_dgcnn_run_becomes_an_engine(tmp_path):
     (folder,) = export_engines(run, tmp_path)
     score = Ugd(folder.path).score_cloud(sphere(), 8)
     assert score.low < score.value < score.high
-    with pytest.raises(sdk.InputError, match="before its mixture.npz was fitted"):
+    with pytest.raises(sdk.InputError, match=r"before its mixture\.npz was fitted"):
         export_engines(replace(run, fitted={}), tmp_path / "other")
 
 
