@@ -1,6 +1,6 @@
 """An fp16 graph from an fp32 one, with fp32 inputs and outputs and every cast written out.
 
-Products with weights are done in fp16, and so is whatever only moves, adds or picks their results. All else, such as
+Products with wide weight matrices are done in fp16, and so is whatever only moves, adds or picks their results. All else, such as
 exponentials, norms and divisions, stays in fp32: fp16 overflows at exp(11.1).
 """
 
@@ -18,6 +18,7 @@ _HARMLESS = {
     *("Add", "Sub", "Relu", "LeakyRelu", "ReduceMax", "AveragePool"),
     *("Concat", "Gather", "Slice", "Resize", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Expand"),
 }
+_NARROWEST = 16  # a narrower layer costs little, and takes in coordinates or gives out the answer
 _SETTINGS_AFTER_FIRST = {"Resize"}  # whose further float inputs must stay fp32
 
 
@@ -50,6 +51,7 @@ def to_half(graph: bytes) -> bytes:
     for node in body.node:
         data = node.input[:1] if node.op_type in _SETTINGS_AFTER_FIRST else node.input
         has_weights = node.op_type in _WEIGHTED and node.input[1] in constants
+        has_weights = has_weights and min(constants[node.input[1]].dims[:2]) >= _NARROWEST
         half = has_weights or (node.op_type in _HARMLESS and any(name in halves for name in data))
         for i, name in enumerate(data):
             node.input[i] = version_of(name, half) if name in singles else name
