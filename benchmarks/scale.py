@@ -63,7 +63,7 @@ def workers(arguments: argparse.Namespace, folder: Path) -> None:
     estimator, seconds, contents = sdk.NormalEstimator(arguments.engine), [], []
     for count in (1, 2):
         options = {"threads_per_worker": 1, "dashboard_address": None, "env": {"RAYON_NUM_THREADS": "1"}}
-        with LocalCluster(count, **options) as cluster, Client(cluster) as client:
+        with LocalCluster(n_workers=count, **options) as cluster, Client(cluster) as client:
             estimator.run_many(sorted(arguments.path.iterdir())[:2], folder / f"warm{count}", client=client)
             started = time.perf_counter()
             results = estimator.run_many(arguments.path, folder / str(count), client=client)

@@ -115,7 +115,7 @@ def test_a_cluster_writes_the_same_bytes_although_a_worker_dies(tiles, tmp_path)
 
     estimator, out, killed = sdk.NormalEstimator(), tmp_path / "cluster", []
     with (
-        LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
         Client(cluster) as client,
     ):
         workers = client.run(os.getpid)
