@@ -1,7 +1,7 @@
 """An fp16 graph from an fp32 one, with fp32 inputs and outputs and every cast written out.
 
-Products with wide weight matrices are done in fp16, and so is whatever only moves, adds or picks their results. All else, such as
-exponentials, norms and divisions, stays in fp32: fp16 overflows at exp(11.1).
+Products with wide weight matrices are done in fp16, and so is whatever only moves, adds or picks their results. All
+else, such as exponentials, norms and divisions, stays in fp32: fp16 overflows at exp(11.1).
 """
 
 import tempfile
