@@ -37,7 +37,7 @@ def test_kernels_agree_with_the_cpu_in_the_simulator():
 
 def test_kernels_compile_for_hopper_and_the_heavy_ones_avoid_float64():
     precisions = dict(line.split() for line in run_kernels("compile").splitlines())
-    assert len(precisions) == 18
+    assert len(precisions) == 19
     heavy = "pyramid.fits._fit", "pyramid.tokens._describe", "pff.patches._link", "plane._solve"
     assert {precisions[f"runtime.{name}"] for name in heavy} == {"float32"}
 
