@@ -39,7 +39,7 @@ def _sources_digest() -> str:
 
 @cache
 def _announce_compiling() -> None:
-    log.info("compiling kernels for this machine; that takes some seconds, once")
+    log.warning("compiling kernels for this machine; that takes some seconds, once")
 
 
 def with_cache(compiled: Any, numba_cache: type) -> Any:

@@ -105,7 +105,7 @@ def _cells(points: NDArray[np.float64], low: Any, high: Any, across: int) -> tup
 
 
 def _border_cells(sample: NDArray[np.float64], low: Any, high: Any, support: float) -> tuple[NDArray[np.bool_], float]:
-    """The grid cells with too few points between them and the outside to shield them, and their greatest depth."""
+    """The grid cells with too few points between them and the outside to shield them, and how deep those go."""
     from scipy.ndimage import distance_transform_cdt
 
     across = int(np.clip(np.sqrt(len(sample) / _SAMPLES_IN_A_CELL), 1, _MOST_CELLS_ACROSS))
@@ -117,4 +117,6 @@ def _border_cells(sample: NDArray[np.float64], low: Any, high: Any, support: flo
     is_border = (depth <= 2) | (
         sums[east, north] - sums[west, north] - sums[east, south] + sums[west, south] <= 1.5 * support
     )
-    return is_border, float((depth[is_border].max() + 1) * (high - low)[:2].max() / across)
+    # Shadows within a tile count as outside, and make every cell seem shallow; the mean density sets a floor.
+    floor = 1.3 * np.sqrt(support * np.count_nonzero(counts) / (np.pi * len(sample)))
+    return is_border, float(max(depth[is_border].max() + 1, floor) * (high - low)[:2].max() / across)
