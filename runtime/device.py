@@ -36,7 +36,10 @@ class Scratch(NamedTuple):
 
 
 class Work:
-    """A kernel's body, `body(index, scratch, *arguments)`, which does `width` items from the index on."""
+    """A kernel's body, `body(index, scratch, *arguments)`, which does `width` items from the index on.
+
+    Bodies belong in this package: the cache of their compiled loops watches no other source.
+    """
 
     def __init__(self, body: Callable[..., None], width: int) -> None:
         self.body, self.width = inline(body), width

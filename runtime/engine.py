@@ -1,11 +1,11 @@
 """What every normal engine offers."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from runtime.device import Array, here
+from runtime.device import Array, here, per_item
 from runtime.tree import Tree
 
 Advance = Callable[[int], object]
@@ -32,3 +32,9 @@ def unit(vectors: Array) -> Array:
     """Rows scaled to length 1; a zero row stays zero."""
     xp = here().xp
     return vectors / xp.maximum(xp.sqrt(xp.einsum("qa,qa->q", vectors, vectors)), np.float32(1e-20))[:, None]
+
+
+@per_item
+def copy_row(i: int, _: Any, table: Any, rows: Any, out: Any) -> None:
+    for column in range(out.shape[1]):
+        out[i, column] = table[rows[i], column]

@@ -4,14 +4,13 @@ import logging
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calibration.normal_error import ErrorCurve
-from runtime.device import Array, here, per_item
-from runtime.engine import DOUBT, Advance, Engine
+from runtime.device import Array, here
+from runtime.engine import DOUBT, Advance, Engine, copy_row
 from runtime.engines import find_engine, load_engine
 from runtime.errors import InputError
 from runtime.folder import GRAPH
@@ -66,7 +65,7 @@ class Model:
                 curvature = _predict(self._plane, tree, distinct, lambda _: None)[:, DOUBT:]
                 by_slot = xp.concatenate([by_slot[:, : 2 + len(fields)], curvature], 1)
             rows = xp.empty((len(points), 3 + len(fields)), np.float32)
-            device.each(_copy_row, len(points), by_slot, slots, rows)
+            device.each(copy_row, len(points), by_slot, slots, rows)
             values = device.download(rows)
         if self._error_curve and "error" in fields:
             values[:, DOUBT] = self._error_curve(values[:, DOUBT])
@@ -101,9 +100,3 @@ def _slots_of_wanted(points: Array, roles: Array) -> tuple[Tree, Array]:
     if tree.size and len(outsiders):
         slots[outsiders] = here().nearest(tree, points[outsiders], 1)[:, 0]
     return tree, slots
-
-
-@per_item
-def _copy_row(i: int, _: Any, table: Any, rows: Any, out: Any) -> None:
-    for column in range(out.shape[1]):
-        out[i, column] = table[rows[i], column]
