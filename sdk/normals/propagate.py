@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from runtime.device import CPU
 from runtime.engine import unit
-from runtime.jit import in_parallel, inline, kernel
-from runtime.search import leaf_groups, nearest, neighbours_in, slot_span
+from runtime.jit import inline, kernel
+from runtime.search import nearest
 from runtime.tree import Tree, build_tree
 from sdk.blocks import NEIGHBOUR, Block, Blocks
 
@@ -81,19 +82,16 @@ def _agreements(tree: Tree, normals: NDArray[np.float32]) -> Any:
     k, points = min(_NEIGHBOURS, tree.size), tree.xyz.T
     neighbours, votes = np.empty((tree.size, k), np.int32), np.empty((tree.size, k), np.float32)
 
-    def vote(run: NDArray[np.int32]) -> None:
-        span = slot_span(tree, run)
-        neighbours_in(tree, run, k, neighbours[span])
-        ours, theirs = normals[span], normals[neighbours[span]]
-        edges = unit((points[neighbours[span]] - points[span, None]).reshape(-1, 3).astype(np.float32)).reshape(
-            -1, k, 3
-        )
+    def vote(span: Any, found: NDArray[np.int32]) -> None:
+        neighbours[span] = found
+        ours, theirs = normals[span], normals[found]
+        edges = unit((points[found] - points[span, None]).reshape(-1, 3).astype(np.float32)).reshape(-1, k, 3)
         # Mirroring a normal across the edge's bisecting plane carries its side round a corner or a thin wall.
         # Noise also makes edges that run along the normals, so such votes are given little weight.
         along = np.einsum("qa,qka->qk", ours, edges) * np.einsum("qka,qka->qk", theirs, edges)
         votes[span] = (np.einsum("qa,qka->qk", ours, theirs) - 2 * along) ** 3 * (1 - np.abs(along)) ** 4
 
-    for _ in in_parallel(vote, leaf_groups(tree, 4 * k)):
+    for _ in CPU.neighbourhoods(tree, np.arange(tree.size, dtype=np.int32), k, vote):
         pass
     starts = np.arange(tree.size + 1, dtype=np.int32 if votes.size < 2**31 else np.int64) * k
     return sparse.csr_array((votes.ravel(), neighbours.ravel(), starts), shape=(tree.size,) * 2)

@@ -3,6 +3,7 @@
 import numpy as np
 from numba import njit
 
+from runtime.geometry import cross, dot
 from sdk.meshes import Mesh
 
 _LEAF_SIZE = 4
@@ -127,16 +128,6 @@ def _times(a: Vector, b: Vector) -> Vector:
     return a[0] * b[0], a[1] * b[1], a[2] * b[2]
 
 
-@_inlined
-def _dot(a: Vector, b: Vector) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@_inlined
-def _cross(a: Vector, b: Vector) -> Vector:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
 @_kernel
 def _enter_box(low: Vector, high: Vector, origin: Vector, inverse: Vector) -> float:
     a, b = _times(_minus(low, origin), inverse), _times(_minus(high, origin), inverse)
@@ -147,19 +138,19 @@ def _enter_box(low: Vector, high: Vector, origin: Vector, inverse: Vector) -> fl
 @_kernel
 def _hit_triangle(offset: Vector, direction: Vector, first_edge: Vector, second_edge: Vector) -> float:
     """The Möller-Trumbore test, from either side. `offset` runs from the triangle's corner to the ray's origin."""
-    p, q = _cross(direction, second_edge), _cross(offset, first_edge)
-    determinant = _dot(first_edge, p)
+    p, q = cross(direction, second_edge), cross(offset, first_edge)
+    determinant = dot(first_edge, p)
     if abs(determinant) < 1e-14:
         return _FAR
-    u, v, distance = _dot(offset, p) / determinant, _dot(direction, q) / determinant, _dot(second_edge, q) / determinant
+    u, v, distance = dot(offset, p) / determinant, dot(direction, q) / determinant, dot(second_edge, q) / determinant
     return distance if min(u, v, 1 - u - v) >= -1e-9 and distance > 0 else _FAR
 
 
 @_kernel
 def _hit_volume(offset: Vector, direction: Vector, inverse_radii: Vector, free_path: float) -> float:
     offset, direction = _times(offset, inverse_radii), _times(direction, inverse_radii)
-    a, b = _dot(direction, direction), _dot(offset, direction)
-    discriminant = b * b - a * (_dot(offset, offset) - 1)
+    a, b = dot(direction, direction), dot(offset, direction)
+    discriminant = b * b - a * (dot(offset, offset) - 1)
     if discriminant <= 0:
         return _FAR
     root = np.sqrt(discriminant)
