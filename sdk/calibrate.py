@@ -16,7 +16,7 @@ from runtime.folder import GRAPH, MANIFEST, WEIGHTS, write_folder
 from runtime.ugd.engine import FEATURES
 from sdk.batch import PathLike, find_tiles, run_each
 from sdk.blocks import NEIGHBOUR, WANTED, open_blocks
-from sdk.las import LasSource
+from sdk.formats import Source, open_source
 from sdk.memory import parse_memory, points_within
 from sdk.normals.reading import chunk_of, measured_units, record_chunks
 from sdk.progress import Progress, counter
@@ -92,7 +92,7 @@ def calibrate(
 
 
 def _features_of(ugd: Ugd, tile: Path, *, patches: int, capacity: int, scratch: Path) -> NDArray[np.float32]:
-    source = LasSource(tile)
+    source = open_source(tile)
     share = min(patches / max(source.count, 1), 1 / _POINTS_PER_PATCH)
     features = [
         rows
@@ -104,7 +104,7 @@ def _features_of(ugd: Ugd, tile: Path, *, patches: int, capacity: int, scratch: 
     return np.concatenate(features)
 
 
-def _blocks_of(source: LasSource, capacity: int, scratch: Path) -> Iterator[tuple[NDArray[np.float64], int]]:
+def _blocks_of(source: Source, capacity: int, scratch: Path) -> Iterator[tuple[NDArray[np.float64], int]]:
     """The points of each block, less those marked as noise or withheld, and how many of them are not its halo."""
     units = measured_units(source)
     chunks = (chunk_of(source, records, units) for records in record_chunks(source))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdk.las import LasSource
+from sdk.formats import Source
 from sdk.las.crs import FOOT, US_FOOT, Globe
 
 _UNIT_NAMES = {1.0: "metres", FOOT: "feet", US_FOOT: "US survey feet"}
@@ -61,7 +61,7 @@ class Units:
         return local
 
 
-def units_of(source: LasSource, low: np.ndarray, high: np.ndarray) -> Units:
+def units_of(source: Source, low: np.ndarray, high: np.ndarray) -> Units:
     """The units of `source`, whose points were measured to lie between the (3,) corners `low` and `high`."""
     declared = source.declared_units()
     if declared.globe:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _LARGEST_INTERPRETED_RECORD = 1 << 20
 _LARGEST_EMPTY_LAZ_STREAM = 1024  # a table pointer, perhaps a blank chunk, and the table
+_INT32 = np.iinfo(np.int32)
 CACHED_ROWS = 16_384
 
 
@@ -96,6 +97,14 @@ class LasSource:
             for axis, name in enumerate("XYZ"):
                 np.add(records[name][rows] * self.scales[axis], self.offsets[axis], out=out[rows, axis])
         return out
+
+    def move(self, records: np.ndarray, coordinates: np.ndarray) -> None:
+        """Set the records' coordinates in place, from (n, 3) in the file's units, to the nearest of `scales`."""
+        stored = np.rint((coordinates - self.offsets) / self.scales)
+        if not ((stored >= _INT32.min) & (stored <= _INT32.max)).all():
+            raise InputError(f"a point was moved to where the scale and offset of {self.path} cannot store it")
+        for axis, name in enumerate("XYZ"):
+            records[name] = stored[:, axis]
 
     def column(self, records: np.ndarray, name: str) -> np.ndarray:
         """A standard dimension by laspy's name, or an extra field with its scale and offset applied."""

@@ -6,21 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdk.blocks import NEIGHBOUR, WANTED, Chunk
-from sdk.las import LasSource
+from sdk.formats import Source
 from sdk.units import Units, units_of
 
 NOISE_CLASSES = (7, 18)
 _CHUNK_BYTES = 24_000_000
 
 
-def record_chunks(source: LasSource) -> Iterator[np.ndarray]:
+def record_chunks(source: Source) -> Iterator[np.ndarray]:
     """In whole multiples of LAZ's usual 50,000, which are decoded in parallel."""
     return source.chunks(
         max(1, _CHUNK_BYTES // (source.record_size + 32) // 100_000) * 100_000 if source.record_size < 400 else 1000
     )
 
 
-def measured_units(source: LasSource) -> Units:
+def measured_units(source: Source) -> Units:
     """Only a claim of degrees has to be checked against the points, which takes a pass over them."""
     low, high = np.full(3, np.inf), np.full(3, -np.inf)
     if source.declared_units().globe:
@@ -36,14 +36,12 @@ def measured_units(source: LasSource) -> Units:
 
 
 def chunk_of(
-    source: LasSource, records: np.ndarray, units: Units, classes: tuple[int, ...] | None = None, returns: str = "all"
+    source: Source, records: np.ndarray, units: Units, classes: tuple[int, ...] | None = None, returns: str = "all"
 ) -> Chunk:
     return Chunk(units.to_metres(source.coordinates(records)), roles_of(source, records, classes, returns))
 
 
-def roles_of(
-    source: LasSource, records: np.ndarray, classes: tuple[int, ...] | None, returns: str
-) -> NDArray[np.uint8]:
+def roles_of(source: Source, records: np.ndarray, classes: tuple[int, ...] | None, returns: str) -> NDArray[np.uint8]:
     """Points that the filters leave out have no role. Withheld points and noise are no one's neighbours."""
     by_class = np.full(256, NEIGHBOUR | WANTED if classes is None else 0, np.uint8)
     if classes is None:

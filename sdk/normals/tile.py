@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from runtime.errors import InputError
 from runtime.jit import kernel
 from sdk.blocks import WANTED, Chunk
-from sdk.las import NORMAL_NAMES, LasSource, check_target, write_with_fields
+from sdk.formats import Source, check_target, open_source, write_with_fields
+from sdk.las import NORMAL_NAMES
 from sdk.normals.model import Model
 from sdk.normals.orient import face_along, face_up
 from sdk.normals.pipeline import capacity_of, estimated
@@ -55,7 +56,7 @@ def run_tile(
 ) -> NormalsResult:
     """Read, bring to metres, block with halo, search and patch, infer, orient, write."""
     started = time.perf_counter()
-    source = LasSource(path)
+    source = open_source(path)
     check_target(source, output, overwrite=options.overwrite)
     model.warn_if_long(source.count)
     count = source.count + sum(loan.count for loan in loans)
@@ -68,10 +69,10 @@ def run_tile(
         chunks, count, model, settings, fields=options.fields, units=tile.units, scratch=output.parent, advance=advance
     ) as values:
         names = (*NORMAL_NAMES, *(FIELDS[field] for field in options.fields))
-        version = write_with_fields(
+        remarks = write_with_fields(
             source, output, names, tile.oriented(values), overwrite=options.overwrite, keep_version=options.keep_version
         )
-    notes = tuple(filter(None, (tile.units.note, _version_note(source.version, version))))
+    notes = tuple(filter(None, (tile.units.note, *remarks)))
     seconds, lenders = time.perf_counter() - started, tuple(loan.tile for loan in loans)
     invalid, filtered = tile.wanted - tile.with_normal, source.count - tile.wanted
     return NormalsResult(
@@ -84,7 +85,7 @@ class _Tile:
 
     def __init__(
         self,
-        source: LasSource,
+        source: Source,
         settings: Settings,
         options: FileOptions,
         trajectory: Trajectory | None,
@@ -150,9 +151,3 @@ def _round_normals(values: Any) -> int:
             values[i, axis] = np.rint(values[i, axis] * np.float32(_STEPS)) / np.float32(_STEPS) + np.float32(0)
         found += (values[i, 0] != 0) | (values[i, 1] != 0) | (values[i, 2] != 0)
     return found
-
-
-def _version_note(read: tuple[int, int], written: tuple[int, int]) -> str | None:
-    if read == written:
-        return None
-    return f"LAS 1.{read[1]} was written as 1.{written[1]}, so that PDAL sees the normals; --keep-version declines."

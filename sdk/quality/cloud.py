@@ -13,7 +13,7 @@ from runtime.tree import FARTHEST, scramble
 from sdk.arrays import checked_points
 from sdk.batch import PathLike
 from sdk.blocks import NEIGHBOUR
-from sdk.las import LasSource
+from sdk.formats import Source, open_source
 from sdk.las.crs import DeclaredUnits
 from sdk.normals.reading import measured_units, record_chunks, roles_of
 from sdk.units import Units
@@ -42,7 +42,7 @@ class Cloud:
         self.source, self.path, self._array = None, None, np.empty((0, 3))
         self.units = fallback or Units()
         if isinstance(cloud, str | os.PathLike):
-            self.source, self.path = LasSource(cloud), Path(cloud)
+            self.source, self.path = open_source(cloud), Path(cloud)
             self.name, self.count = str(cloud), self.source.count
             if self.source.declared_units() != DeclaredUnits():
                 self.units = measured_units(self.source)
@@ -70,7 +70,7 @@ def _placed(points: NDArray[np.float64], tags: NDArray[np.int32], counts: NDArra
     return Tagged(points, tags, len(points)) if kept.all() else Tagged(points[kept], tags[kept], len(points))
 
 
-def _tags(source: LasSource, records: np.ndarray) -> NDArray[np.int32]:
+def _tags(source: Source, records: np.ndarray) -> NDArray[np.int32]:
     """A pulse that went on after a return did not meet a hard surface there."""
     number, classes = source.column(records, "return_number"), source.column(records, "classification")
     is_last = np.maximum(number, 1) >= source.column(records, "number_of_returns")
