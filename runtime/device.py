@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from runtime import search
+from runtime import search, sweep
 from runtime.cells import sorted_by_cell
 from runtime.jit import for_spans, in_parallel, inline, kernel
 from runtime.lanes import WIDTH
@@ -106,11 +106,12 @@ class Device(ABC):
 
     @abstractmethod
     def neighbourhoods(
-        self, tree: Tree, slots: Array, k: int, use: Callable[[Any, Array], R]
+        self, tree: Tree, slots: Array, k: int, use: Callable[[Any, Array], R], ordered: bool = True
     ) -> Iterator[tuple[int, R]]:
         """Call `use(some slots, their k nearest)` until all the ascending `slots` are done, with how many each did.
 
-        `use` may be given further slots than were asked for, and gets them as an array or as a slice.
+        `use` may be given further slots than were asked for, and gets them as an array or as a slice. Unless
+        `ordered`, neighbours at nearly the same distance may be swapped.
         """
 
     @abstractmethod
@@ -142,18 +143,18 @@ class Cpu(Device):
         return search.nearest(tree, positions, k)
 
     def neighbourhoods(
-        self, tree: Tree, slots: Array, k: int, use: Callable[[Any, Array], R]
+        self, tree: Tree, slots: Array, k: int, use: Callable[[Any, Array], R], ordered: bool = True
     ) -> Iterator[tuple[int, R]]:
         def search_run(run: Array) -> tuple[int, R]:
-            span = search.slot_span(tree, run)
+            span = sweep.slot_span(tree, run)
             wanted = slots[slice(*slots.searchsorted(np.array([span.start, span.stop], slots.dtype)))]
             if len(wanted) * _WALK_COST < span.stop - span.start:
                 return len(wanted), use(wanted, search.nearest(tree, tree.xyz[:, wanted].T, k))
             lists = np.empty((span.stop - span.start, k), np.int32)
-            search.neighbours_in(tree, run, k, lists)
+            sweep.neighbours_in(tree, run, k, lists, ordered)
             return len(wanted), use(span, lists)
 
-        return in_parallel(search_run, search.leaf_groups(tree, k))
+        return in_parallel(search_run, sweep.leaf_groups(tree, k))
 
     def grouped(self, groups: Array, count: int) -> tuple[Array, Array]:
         return sorted_by_cell(groups, count)

@@ -99,7 +99,6 @@ _binary([operator.mul, operator.imul], _arithmetic("mul"))
 _binary([operator.truediv], _arithmetic("div"))
 _binary([operator.and_, operator.iand], _arithmetic("and_"))
 _binary([operator.or_, operator.ior], _arithmetic("or_"))
-_binary([operator.lshift], _arithmetic("shl"))
 _binary([operator.eq], _compare("=="), gives_mask=True)
 _binary([operator.lt], _compare("<"), gives_mask=True)
 _binary([operator.le], _compare("<="), gives_mask=True)
@@ -251,7 +250,7 @@ def _conversion(instruction: str, dtype: Any) -> Any:
 
 
 to_float32 = _conversion("fptrunc", types.float32)
-to_int64 = _conversion("zext", types.int64)
+bits_as_float32 = _conversion("bitcast", types.float32)
 float32_bits = _conversion("bitcast", types.int32)
 
 

@@ -24,7 +24,7 @@ class PlaneEngine:
         def fit(some: Any, neighbours: Array) -> None:
             out[some] = fit_planes(tree, neighbours)[:4].T
 
-        for done, _ in here().neighbourhoods(tree, slots, min(self.k, tree.size), fit):
+        for done, _ in here().neighbourhoods(tree, slots, min(self.k, tree.size), fit, ordered=False):
             advance(done)
 
 

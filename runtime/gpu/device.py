@@ -69,7 +69,7 @@ class CudaThreads(Device):
         return found
 
     def neighbourhoods(
-        self, tree: Tree, slots: Array, k: int, use: Callable[[Any, Array], R]
+        self, tree: Tree, slots: Array, k: int, use: Callable[[Any, Array], R], ordered: bool = True
     ) -> Iterator[tuple[int, R]]:
         for span in spans(len(slots), self._searches_at_once(k)):
             yield span.stop - span.start, use(slots[span], self.nearest(tree, tree.xyz[:, slots[span]].T, k))

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime.search import leaf_groups, nearest, neighbours_in, slot_span
+from runtime.search import nearest
+from runtime.sweep import leaf_groups, neighbours_in, slot_span
 from runtime.tree import build_tree
 from tests.clouds import SURVEY
 
