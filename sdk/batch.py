@@ -8,16 +8,15 @@ from typing import Any, TypeVar
 
 from runtime.errors import InputError, PlumbscanError
 from runtime.jit import limited_threads
+from sdk.formats.suffixes import CLOUD_SUFFIXES, listed
 
 T = TypeVar("T")
 R = TypeVar("R")
 PathLike = str | os.PathLike[str]
 
-TILE_SUFFIXES = (".las", ".laz")
-
 
 def find_tiles(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
-    """The named files, and the LAS/LAZ files directly in the named folders, each once."""
+    """The named files, and the point clouds directly in the named folders, each once."""
     tiles: dict[Path, Path] = {}
     for path in map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs):
         found = [path]
@@ -25,10 +24,10 @@ def find_tiles(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
             found = sorted(
                 each
                 for each in path.iterdir()
-                if each.suffix.lower() in TILE_SUFFIXES and not each.name.startswith(".")
+                if each.suffix.lower() in CLOUD_SUFFIXES and not each.name.startswith(".")
             )
             if not found:
-                raise InputError(f"{path} holds no .las or .laz files")
+                raise InputError(f"{path} holds no {listed(CLOUD_SUFFIXES)} files")
         for each in found:
             tiles.setdefault(each.resolve(), each)
     return list(tiles.values())

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from runtime.engine import unit
 from runtime.errors import InputError
-from sdk.las import LasSource
+from sdk.formats import open_source
+from sdk.formats.suffixes import LAS_SUFFIXES
 from sdk.text_table import read_table
 from sdk.units import units_of
 
@@ -45,7 +46,7 @@ def labelled_files(folder: Path) -> list[LabelledFile]:
     paths = [
         path
         for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in (".las", ".laz") or (path.suffix.lower() == ".xyz" and _beside(path, ".normals"))
+        if path.suffix.lower() in LAS_SUFFIXES or (path.suffix.lower() == ".xyz" and _beside(path, ".normals"))
     ]
     return [LabelledFile(path, "all" if path.parent == folder else path.parent.name) for path in paths]
 
@@ -93,7 +94,7 @@ def _read_pcpnet(path: Path) -> tuple[Any, Any, Any]:
 
 
 def _read_las(path: Path) -> tuple[Any, Any, None]:
-    source = LasSource(path)
+    source = open_source(path)
     records = next(source.chunks(max(source.count, 1)), None)
     normals = None if records is None else source.normals(records)
     if records is None or normals is None:

@@ -21,7 +21,7 @@ from sdk.ugd import Ugd
 
 
 class QualityScorer:
-    """Judges clouds without a clean reference. A cloud is a LAS/LAZ path, or (N, 3) points in one unit with Z up.
+    """Judges clouds without a clean reference. A cloud is a file's path, or (N, 3) points in one unit with Z up.
 
     engine: "ugd", or a folder that `export-engines` or `plumbscan calibrate` wrote.
     memory: the most that a run may use. A larger tile is done in blocks.

@@ -60,6 +60,16 @@ class Units:
         local[:, 2] = cos_lat * outward + sin_lat * z
         return local
 
+    def from_file_axes(self, normals: np.ndarray, xyz_file: np.ndarray) -> np.ndarray:
+        """The reverse of `to_file_axes`."""
+        if not self.globe:
+            return normals
+        sin_lon, cos_lon, sin_lat, cos_lat = _sines_and_cosines(self.globe, xyz_file)
+        east, north, up = normals.T
+        outward = cos_lat * up - sin_lat * north
+        x, y = cos_lon * outward - sin_lon * east, sin_lon * outward + cos_lon * east
+        return np.column_stack([x, y, cos_lat * north + sin_lat * up])
+
 
 def units_of(source: Source, low: np.ndarray, high: np.ndarray) -> Units:
     """The units of `source`, whose points were measured to lie between the (3,) corners `low` and `high`."""

@@ -14,9 +14,16 @@ from sdk.blocks.store import Store, scratch_file
 
 @contextmanager
 def open_blocks(
-    chunks: Iterable[Chunk], count: int, *, columns: int, capacity: int, support: int, scratch: Path | None
+    chunks: Iterable[Chunk],
+    count: int,
+    *,
+    columns: int,
+    capacity: int,
+    support: int,
+    scratch: Path | None,
+    carried: int = 0,
 ) -> Iterator[Blocks]:
-    """Read at most `count` points, for work that gives `columns` values a point.
+    """Read at most `count` points, for work that gives `columns` values a point. `carried` columns follow z.
 
     A block and its halo hold at most about `capacity` points, and the halo at least the `support` nearest of each point
     in the block. A cloud that needs several blocks is spilled to the folder `scratch`, or with None sorted in memory.
@@ -26,7 +33,7 @@ def open_blocks(
     elif scratch is None:
         yield SpilledCloud(chunks, count, columns, capacity, support, Store(io.BytesIO()))
     else:
-        with scratch_file(scratch, scratch_bytes(count, columns)) as store:
+        with scratch_file(scratch, scratch_bytes(count, columns, carried)) as store:
             yield SpilledCloud(chunks, count, columns, capacity, support, store)
 
 

@@ -38,8 +38,8 @@ class _Piece(NamedTuple):
     is_core: bool
 
 
-def scratch_bytes(count: int, columns: int) -> int:
-    return count * (32 + 4 * columns)
+def scratch_bytes(count: int, columns: int, carried: int) -> int:
+    return count * (32 + 8 * carried + 4 * columns)
 
 
 class SpilledCloud:

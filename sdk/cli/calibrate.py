@@ -19,7 +19,7 @@ Examples:
 
 def calibrate(
     inputs: Annotated[
-        list[str], Argument(metavar="FILES|FOLDER", help="LAS/LAZ files that you hold to be clean, or folders of them.")
+        list[str], Argument(metavar="FILES|FOLDER", help="Scans that you hold to be clean, or folders of them.")
     ],
     output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="The new engine's folder.")],
     overwrite: options.Overwrite = False,

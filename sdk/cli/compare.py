@@ -28,7 +28,7 @@ _MEASURES = {"point_to_point": "po2po", "point_to_plane": "po2pl", "plane_to_pla
 
 
 def compare(
-    raw: Annotated[Path, Argument(help="The LAS/LAZ scan that the versions were made from.")],
+    raw: Annotated[Path, Argument(help="The scan that the versions were made from.")],
     versions: Annotated[list[Path], Argument(help="Processed versions of it, in any point count and order.")],
     reference: Annotated[Path | None, Option(help="A clean cloud: adds PSNR, Hausdorff and Chamfer.")] = None,
     ugd: Annotated[bool, Option("--ugd/--no-ugd", help="Run the network; it takes seconds for each version.")] = True,

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from runtime.errors import PlumbscanError
 from sdk.cli import options
@@ -21,14 +21,22 @@ Examples:
   plumbscan normals tile.laz -o out.laz --fields error
   plumbscan normals tile.laz --engine plane --k 30    what PDAL and Open3D compute
   plumbscan normals scan.laz --viewpoint 412.5,87.1,3.2
+  plumbscan normals site.e57 -o site.ply              facing the scanners
+  plumbscan normals theirs.ply --refine               better normals, on the same sides
   plumbscan normals tiles/ -o normals/ --classes 2,6  no seams; a rerun skips what is done
 """
 
 
 def normals(
-    inputs: Annotated[list[str], Argument(metavar="FILES|FOLDER", help="LAS/LAZ files, or folders of them.")],
+    inputs: options.Clouds,
     output: Annotated[
-        str | None, Option("-o", "--output", metavar="PATH", help="A file for one input, or a folder for any number.")
+        str | None,
+        Option(
+            "-o",
+            "--output",
+            metavar="PATH",
+            help="A .las, .laz, .ply, .xyz or .pts file for one input, or a folder for any number.",
+        ),
     ] = None,
     overwrite: options.Overwrite = False,
     engine: options.NormalEngine = "pyramid",
@@ -36,7 +44,13 @@ def normals(
     fields: Annotated[
         list[str] | None, Option(metavar="error,curvature", help="Also write NormalError (in degrees), or Curvature.")
     ] = None,
-    orient: Annotated[str, Option(metavar="up|propagate", help="Face up, or consistently outwards.")] = "up",
+    orient: Annotated[
+        str,
+        Option(metavar="auto|up|propagate", help="Face an E57's scanners, or else up; up; or consistently outwards."),
+    ] = "auto",
+    refine: Annotated[
+        bool, Option("--refine", help="Improve the normals that the file has, and keep their sides.")
+    ] = False,
     viewpoint: Annotated[str | None, Option(metavar="X,Y,Z", help="Face a scanner here, in file coordinates.")] = None,
     trajectory: Annotated[Path | None, Option(help="Face a moving scanner: a CSV of time, x, y, z.")] = None,
     classes: Annotated[str | None, Option(metavar="2,6", help="Use and do only these classes.")] = None,
@@ -50,9 +64,10 @@ def normals(
     as_json: options.Json = False,
 ) -> None:
     """Write tiles again with NormalX, NormalY and NormalZ. A point with no normal gets (0, 0, 0)."""
-    from sdk.batch import TILE_SUFFIXES, connected
+    from sdk.batch import connected
     from sdk.cli.bars import progress_bar
     from sdk.estimator import NormalEstimator
+    from sdk.formats.suffixes import CLOUD_SUFFIXES
     from sdk.normals.tile import NormalsResult
 
     results: list[NormalsResult] = []
@@ -65,7 +80,7 @@ def normals(
 
     to_file = (
         output is None
-        or Path(output).suffix.lower() in TILE_SUFFIXES
+        or Path(output).suffix.lower() in CLOUD_SUFFIXES
         or (Path(output).suffix and not Path(output).is_dir() and not output.endswith(("/", os.sep)))
     )
     is_single = len(inputs) == 1 and not Path(inputs[0]).is_dir() and to_file and not scheduler
@@ -79,11 +94,12 @@ def normals(
                 "classes": classes,
                 "returns": returns,
                 "keep_version": keep_version,
+                "refine": refine,
                 "progress": progress,
             }
             if is_single:
                 report(estimator.run(inputs[0], output, overwrite, **shared))
-            elif output is None or Path(output).suffix.lower() in TILE_SUFFIXES:
+            elif output is None or Path(output).suffix.lower() in CLOUD_SUFFIXES:
                 raise PlumbscanError(
                     "give -o a folder for the outputs: there are several inputs, a folder or a cluster"
                 )

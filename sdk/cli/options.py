@@ -2,8 +2,11 @@
 
 from typing import Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
+Clouds = Annotated[
+    list[str], Argument(metavar="FILES|FOLDER", help="LAS, LAZ, PLY, PCD, E57, XYZ or PTS files, or folders of them.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that exists.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the network runs.")]
 Memory = Annotated[str, Option(metavar="SIZE", help="The most memory to use; larger tiles are done in blocks.")]

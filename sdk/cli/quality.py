@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from runtime.errors import InputError, OutputError, PlumbscanError
 from sdk.cli import options
@@ -36,7 +36,7 @@ _SUFFIXES = {".csv": "csv", ".geojson": "geojson", ".html": "page"}
 
 
 def quality(
-    inputs: Annotated[list[str], Argument(metavar="FILES|FOLDER", help="LAS/LAZ files, or folders of them.")],
+    inputs: options.Clouds,
     max_noise: Annotated[float | None, Option(metavar="METRES", help="Scatter on hard surfaces.")] = None,
     min_density: Annotated[float | None, Option(metavar="COUNT", help="First returns in a square metre.")] = None,
     max_voids: Annotated[float | None, Option(metavar="SHARE", help="Of the area, from 0 to 1.")] = None,
@@ -119,13 +119,13 @@ def _kind(path: Path) -> str:
 def _writers(outputs: list[tuple[Path, str]], limits: "QualityLimits", overwrite: bool) -> list[Callable[..., None]]:
     """Every output is checked now, rather than after a night's work."""
     from runtime.atomic import check_output
-    from sdk.batch import TILE_SUFFIXES
+    from sdk.formats.suffixes import CLOUD_SUFFIXES
     from sdk.quality.outputs import write_csv, write_geojson
     from sdk.quality.page import write_page
 
     places = Counter(path.resolve() for path, _ in outputs)
     for path, _ in outputs:
-        if path.suffix.lower() in TILE_SUFFIXES:
+        if path.suffix.lower() in CLOUD_SUFFIXES:
             raise OutputError(f"cannot write {path}: that is the name of a tile, and this output is text")
         if places[path.resolve()] > 1:
             raise OutputError(f"cannot write {path}: it is named for two outputs")

@@ -62,7 +62,7 @@ def run_app(app: typer.Typer) -> None:
 
 def missing_package(error: ModuleNotFoundError) -> str:
     package = (error.name or "").partition(".")[0]
-    extras = {"matplotlib": "plot", "dask": "cluster", "distributed": "cluster"}
+    extras = {"matplotlib": "plot", "plotly": "plot", "open3d": "mesh", "dask": "cluster", "distributed": "cluster"}
     extras |= dict.fromkeys(("torch", "onnx", "onnxscript", "safetensors", "trimesh"), "train")
     if package not in extras:
         raise error

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdk.las.vlrs import text_of
+from sdk.las.vlrs import MAX_VLR_PAYLOAD, text_of
 
 NORMAL_NAMES = ("NormalX", "NormalY", "NormalZ")
 NORMAL_ERROR_NAME = "NormalError"
 NAME_SIZE = 32
 
 _DESCRIPTOR = struct.Struct("<2xBB32s76x3d3d32x")  # type, options, name, scales, offsets
+MOST_FIELDS = MAX_VLR_PAYLOAD // _DESCRIPTOR.size
 _NUMBER_TYPES = ("u1", "i1", "<u2", "<i2", "<u4", "<i4", "<u8", "<i8", "<f4", "<f8")
 _OPAQUE, _FLOAT32, _LAST_TYPE = 0, 9, 30
 _HAS_SCALE, _HAS_OFFSET = 0x08, 0x10

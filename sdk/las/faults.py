@@ -1,5 +1,7 @@
 """Turning whatever goes wrong in a file or a codec into one line that names the file."""
 
+import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +11,10 @@ from runtime.errors import InputError
 
 class Unreadable(Exception):
     """Why a file cannot be read, said by code that does not know the file's name."""
+
+
+class Unwritable(Exception):
+    """The same for a file that cannot be written."""
 
 
 class CodecFailure(Exception):
@@ -24,6 +30,13 @@ def codec_call() -> Iterator[None]:
         if isinstance(error, Exception) or type(error).__name__ == "PanicException":
             raise CodecFailure(" ".join(str(error).split()) or type(error).__name__) from error
         raise
+
+
+def regular_file(path: Path) -> os.stat_result:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise Unreadable("it is a folder" if stat.S_ISDIR(status.st_mode) else "it is not a regular file")
+    return status
 
 
 @contextmanager

@@ -39,7 +39,7 @@ HEADER_SIZES = {(1, 0): 227, (1, 1): 227, (1, 2): 227, (1, 3): 235, (1, 4): 375,
 COMPRESSED_BIT = 0x80
 FIRST_EXTENDED_FORMAT = 6
 WAVEFORM_FORMATS = (4, 5, 9, 10)
-_SIGNATURE = b"LASF"
+SIGNATURE = b"LASF"
 _SHORTEST = HEADER_SIZES[1, 0]
 _LARGEST_COORDINATE = 1e100  # squared distances must stay finite
 
@@ -47,7 +47,7 @@ _LARGEST_COORDINATE = 1e100  # squared distances must stay finite
 class Header:
     """`header["field"]` reads or sets a raw field; the properties interpret them."""
 
-    def __init__(self, block: bytes = _SIGNATURE) -> None:
+    def __init__(self, block: bytes = SIGNATURE) -> None:
         self._fields = np.frombuffer(bytearray(block.ljust(_FIELDS.itemsize, b"\0")), _FIELDS, count=1)
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -115,7 +115,7 @@ def read_header(file: BinaryIO, file_size: int) -> Header:
     if file_size == 0:
         raise Unreadable("the file is empty")
     block = read_at(file, 0, min(file_size, _FIELDS.itemsize))
-    if not block.startswith(_SIGNATURE):
+    if not block.startswith(SIGNATURE):
         raise Unreadable("it is not a LAS or LAZ file")
     if file_size < _SHORTEST:
         raise Unreadable("it is cut off inside its header")

@@ -19,6 +19,14 @@ def record_dtype(point_format: int, extra_size: int) -> np.dtype:
     return np.dtype([*fields, (EXTRA_BYTES_FIELD, "u1", (extra_size,))] if extra_size else fields)
 
 
+@cache
+def standard_names(point_format: int) -> tuple[str, ...]:
+    """Of the fields after X, Y and Z, with bit fields unpacked."""
+    import laspy
+
+    return tuple(laspy.PointFormat(point_format).dimension_names)[3:]
+
+
 def standard_column(records: np.ndarray, point_format: int, name: str) -> np.ndarray | None:
     """A view of a whole field, the unpacked values of a bit field, or None if the format has neither."""
     from laspy.point import dims

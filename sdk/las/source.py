@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,10 +14,10 @@ import numpy as np
 from runtime.errors import InputError
 from sdk.las.crs import CRS_RECORDS, DeclaredUnits, declared_units, parse_crs
 from sdk.las.extra_bytes import find_normal_fields, parse_fields
-from sdk.las.faults import Unreadable, reading
-from sdk.las.header import read_at, read_header
+from sdk.las.faults import Unreadable, reading, regular_file
+from sdk.las.header import WAVEFORM_FORMATS, read_at, read_header
 from sdk.las.laz_decoder import Compression, inspect_compression
-from sdk.las.records import EXTRA_BYTES_FIELD, record_dtype, standard_column
+from sdk.las.records import EXTRA_BYTES_FIELD, record_dtype, standard_column, standard_names
 from sdk.las.vlrs import EXTRA_BYTES, LASZIP, Key, read_evlrs, read_vlrs
 
 if TYPE_CHECKING:
@@ -39,9 +38,7 @@ class LasSource:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         with reading(self.path):
-            status = self.path.stat()
-            if not stat.S_ISREG(status.st_mode):
-                raise Unreadable("it is a folder" if stat.S_ISDIR(status.st_mode) else "it is not a regular file")
+            status = regular_file(self.path)
         self._stamp = _stamp(status)
         with self.open() as file:
             self.header = header = read_header(file, status.st_size)
@@ -59,6 +56,7 @@ class LasSource:
         self.scales = header["scales"].copy()
         self.offsets = header["offsets"].copy()
         self.extra_names = tuple(field.name for field in self.extra_fields)
+        self.notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"LasSource({str(self.path)!r})"
@@ -67,6 +65,26 @@ class LasSource:
     def dtype(self) -> np.dtype:
         """Of the records: laspy's standard fields, then `extra_bytes` if there are any."""
         return record_dtype(self.point_format, self.header.extra_size)
+
+    @property
+    def field_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*standard_names(self.point_format), *self.extra_names)))
+
+    def has(self, name: str) -> bool:
+        return name in self.field_names
+
+    def unnamed_parts(self) -> list[str]:
+        """What the file holds that `field_names` and the CRS do not lead to, in words."""
+        named = set(self.extra_names) - set(standard_names(self.point_format))
+        described = self.extra_fields[-1].stop if self.extra_fields else 0
+        has_unnamed = len(named) < len(self.extra_fields) or described < self.header.extra_size
+        has_records = any(vlr.key not in (EXTRA_BYTES, LASZIP, *CRS_RECORDS) for vlr in self.vlrs + self.evlrs)
+        parts = {
+            "extra bytes that have no name of their own": has_unnamed,
+            "the waveforms": self.point_format in WAVEFORM_FORMATS,
+            "the VLRs": has_records,
+        }
+        return [part for part, is_there in parts.items() if is_there]
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -123,6 +141,10 @@ class LasSource:
         """(n, 3) float32 normals already in the file, or None."""
         columns = [field.values(records[EXTRA_BYTES_FIELD]) for field in find_normal_fields(self.extra_fields)]
         return np.column_stack(columns).astype(np.float32, copy=False) if columns else None
+
+    def scanners(self, records: np.ndarray) -> np.ndarray | None:
+        """LAS does not say where its scanner was."""
+        return None
 
     def crs(self) -> pyproj.CRS | None:
         """The CRS that the file claims, or None if it has none that can be parsed."""

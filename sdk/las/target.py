@@ -10,7 +10,7 @@ from runtime.errors import OutputError
 from sdk.las.header import WAVEFORM_FORMATS
 from sdk.las.source import LasSource
 
-_SUFFIXES = (".las", ".laz")
+SUFFIXES = (".las", ".laz")
 _COPC_SUFFIX = ".copc.laz"
 _WAVEFORM_SUFFIXES = (".wdp", ".WDP", ".wdz", ".WDZ")
 
@@ -18,7 +18,7 @@ _WAVEFORM_SUFFIXES = (".wdp", ".WDP", ".wdz", ".WDZ")
 def default_output(path: str | os.PathLike[str], tag: str = "normals") -> Path:
     """`tile.laz` and `tile.copc.laz` give `tile.normals.laz`; `tile.las` gives `tile.normals.las`."""
     path = Path(path)
-    if path.suffix.lower() not in _SUFFIXES:
+    if path.suffix.lower() not in SUFFIXES:
         return path.parent / f"{path.name}.{tag}.laz"
     stem = path.name[: -len(_COPC_SUFFIX)] if _named_copc(path) else path.stem
     return path.with_name(f"{stem}.{tag}{path.suffix}")
@@ -27,13 +27,17 @@ def default_output(path: str | os.PathLike[str], tag: str = "normals") -> Path:
 def check_target(source: LasSource, path: str | os.PathLike[str], *, overwrite: bool) -> None:
     """Raise OutputError if `write_with_fields` would refuse to write `source` to `path`."""
     path = Path(path)
-    if path.suffix.lower() not in _SUFFIXES:
+    if path.suffix.lower() not in SUFFIXES:
         raise OutputError(f"cannot write {path}: the name must end in .las or .laz")
-    if _named_copc(path):
-        raise OutputError(f"cannot write {path}: the output is plain LAZ, so its name must not end in {_COPC_SUFFIX}")
+    check_not_copc(path)
     check_output(path, overwrite=overwrite)
     if waveforms := waveform_copy(source, path):
         check_output(waveforms[1], overwrite=overwrite)
+
+
+def check_not_copc(path: Path) -> None:
+    if _named_copc(path):
+        raise OutputError(f"cannot write {path}: the output is plain LAZ, so its name must not end in {_COPC_SUFFIX}")
 
 
 def waveform_copy(source: LasSource, path: Path) -> tuple[Path, Path] | None:

@@ -16,8 +16,9 @@ from runtime.errors import InputError
 from runtime.folder import GRAPH
 from runtime.jit import thread_count
 from runtime.plane import PlaneEngine
-from runtime.tree import FARTHEST, Tree
+from runtime.tree import Tree
 from sdk.blocks import NEIGHBOUR, WANTED
+from sdk.normals.neighbours import tree_and_slots
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ class Model:
         self.engine, self._device, self.backend = load_engine(folder or self._plane, device)
         self.name, self.device = folder.manifest.kind if folder else "plane", self._device.name
         self.identity = f"{self.name} {folder and folder.manifest.files[GRAPH]}"
+        self.refines = hasattr(self.engine, "refine")
         curve = folder.manifest.calibration.get("error") if folder else None
         self._error_curve = ErrorCurve(**curve) if curve else None
 
@@ -48,18 +50,24 @@ class Model:
     def values(
         self, points: NDArray[np.float64], roles: NDArray[np.uint8], fields: Sequence[str], advance: Advance
     ) -> NDArray[np.float32]:
-        """(n, 3 + fields): each wanted point's unoriented normal, then its fields. All else is zero."""
+        """(n, 3 + fields): each wanted point's unoriented normal, then its fields. All else is zero.
+
+        For an engine that `refines`, three further columns of `points` may hold the normals to start from.
+        """
+        points, given = np.ascontiguousarray(points[:, :3]), points[:, 3:]
         device, xp = self._device, self._device.xp
         with device.active():
             if roles.min(initial=NEIGHBOUR | WANTED) == NEIGHBOUR | WANTED:
                 tree = device.build_tree(device.upload(points))
                 slots, distinct = tree.slots, xp.arange(tree.size, dtype=np.int32)
             else:
-                tree, slots = _slots_of_wanted(device.upload(points), device.upload(roles))
+                bits = device.upload(roles)
+                tree, slots = tree_and_slots(device.upload(points), bits & NEIGHBOUR > 0, bits & WANTED > 0)
                 is_asked = xp.zeros(tree.size + 1, np.bool_)
                 is_asked[slots] = True
                 distinct = xp.flatnonzero(is_asked[:-1]).astype(np.int32)
-            by_slot = _predict(self.engine, tree, distinct, advance)
+            starts = _by_slot(given[roles & NEIGHBOUR > 0], tree) if given.size else None
+            by_slot = _predict(self.engine, tree, distinct, advance, starts)
             advance(int(np.count_nonzero(roles & WANTED)) - len(distinct))
             if "curvature" in fields and self.engine is not self._plane:
                 curvature = _predict(self._plane, tree, distinct, lambda _: None)[:, DOUBT:]
@@ -72,11 +80,23 @@ class Model:
         return values
 
 
-def _predict(engine: Engine, tree: Tree, slots: Array, advance: Advance) -> Array:
+def _predict(engine: Engine, tree: Tree, slots: Array, advance: Advance, given: Array | None = None) -> Array:
     out = here().xp.zeros((tree.size + 1, 4), np.float32)  # the last row is for points with no slot
-    if len(slots):
+    if len(slots) and given is not None:
+        engine.refine(tree, slots, given, out, advance)  # type: ignore[attr-defined]
+    elif len(slots):
         engine.predict(tree, slots, out, advance)
     return out
+
+
+def _by_slot(given: NDArray[np.float64], tree: Tree) -> Array:
+    """Of the normals of coincident points, the same one is taken in any point order."""
+    slots = here().download(tree.slots)
+    order = np.lexsort((*given.T, ~given.any(1), slots))
+    taken, firsts = np.unique(slots[order], return_index=True)
+    table = np.zeros((tree.size + 1, 3), np.float32)
+    table[taken] = given[order[firsts]]
+    return here().upload(table[:-1])
 
 
 @lru_cache(maxsize=2)
@@ -86,17 +106,3 @@ def shared_model(engine: str | Path, device: str, k: int, identity: str) -> Mode
     if model.identity != identity:
         raise InputError(f"the engine {engine} on this worker is not the one that the job was started with")
     return model
-
-
-def _slots_of_wanted(points: Array, roles: Array) -> tuple[Tree, Array]:
-    """A tree of the neighbours, and each wanted point's slot. One that is no one's neighbour takes the nearest."""
-    xp, is_neighbour = here().xp, roles & NEIGHBOUR > 0
-    tree = here().build_tree(points if is_neighbour.all() else xp.compress(is_neighbour, points, 0))
-    slots = xp.full(len(points), tree.size, np.int32)
-    slots[is_neighbour] = tree.slots
-    slots[roles & WANTED == 0] = tree.size
-    outsiders = xp.flatnonzero(roles == WANTED)
-    outsiders = outsiders[(xp.abs(points[outsiders]) <= FARTHEST).all(1)]
-    if tree.size and len(outsiders):
-        slots[outsiders] = here().nearest(tree, points[outsiders], 1)[:, 0]
-    return tree, slots

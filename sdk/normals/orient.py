@@ -1,4 +1,4 @@
-"""Choosing which of its two sides a normal points to. Each function turns the first three columns in place."""
+"""Choosing which of its two sides a normal points to. Each `face_` function turns the first three columns in place."""
 
 from typing import Any
 
@@ -25,7 +25,14 @@ def _face_up(values: Any) -> None:
 
 
 def face_along(values: NDArray[np.float32], directions: NDArray[np.float64]) -> None:
-    """Towards the side that each direction, from the point to its scanner, is on."""
+    """Towards the side that each direction, from the point to its scanner, is on. Zero or NaN turns nothing."""
     values[:, :3] *= np.where(np.einsum("qa,qa->q", values[:, :3], directions) < 0, np.float32(-1), np.float32(1))[
         :, None
     ]
+
+
+def known_normals(given: NDArray[Any]) -> NDArray[np.float64]:
+    """Another program's normals at unit length. One that is not finite becomes zero, which stands for unknown."""
+    given = np.where(np.isfinite(given).all(1, keepdims=True), given, 0).astype(np.float64, copy=False)
+    lengths = np.hypot.reduce(given, axis=1, keepdims=True)
+    return np.divide(given, lengths, out=given, where=lengths > 0)

@@ -16,6 +16,7 @@ from sdk.units import Units
 
 _BYTES_IN_AND_OUT = 70  # a point's coordinates, role and values, and the indices that lead from one to the other
 _BYTES_TO_PROPAGATE = 900
+BYTES_TO_REFINE = 130  # the given normals, a copy of the coordinates without them, and sorting them by slot
 
 
 def capacity_of(model: Model, settings: Settings, more_bytes: int = 0) -> int:
@@ -31,15 +32,20 @@ def estimated(
     settings: Settings,
     *,
     fields: Sequence[str] = (),
+    refine: bool = False,
     units: Units = Units(),  # noqa: B008  (frozen)
     scratch: Path | None = None,
     advance: Advance = lambda _: None,
 ) -> Iterator[Iterator[NDArray[np.float32]]]:
-    """Gives (n, 3 + fields) values for each chunk. Their sides are arbitrary, unless they are to be propagated."""
+    """Gives (n, 3 + fields) values for each chunk. Their sides are arbitrary, unless they are to be propagated.
+
+    With `refine`, for a model that `refines`, each point has a given normal as three further columns.
+    """
     propagate = settings.orient == "propagate"
     layout = {
         "columns": 3 + len(fields) + propagate,
-        "capacity": capacity_of(model, settings),
+        "capacity": capacity_of(model, settings, BYTES_TO_REFINE * refine),
+        "carried": 3 * refine,
         "support": model.engine.support,
     }
     with open_blocks(chunks, count, scratch=scratch, **layout) as blocks:

@@ -15,9 +15,9 @@ from scipy import sparse
 from runtime.device import CPU
 from runtime.engine import unit
 from runtime.jit import inline, kernel
-from runtime.search import nearest
-from runtime.tree import Tree, build_tree
+from runtime.tree import Tree
 from sdk.blocks import NEIGHBOUR, Block, Blocks
+from sdk.normals.neighbours import tree_and_slots
 
 _NEIGHBOURS = 13
 
@@ -46,7 +46,7 @@ def _orient_block(block: Block, first_label: int, up: Any) -> tuple[NDArray[Any]
     rows = np.flatnonzero(values[:, :3].any(1))
     if not len(rows):
         return np.zeros((0, 2)), np.zeros((3, 0))
-    points, normals, labels = block.points[rows], values[rows, :3], values[rows, -1].view(np.int32)
+    points, normals, labels = block.points[rows, :3], values[rows, :3], values[rows, -1].view(np.int32)
     signs, groups = _agree_locally(points, normals, block.roles[rows] & NEIGHBOUR > 0)
     values[rows, :3], values[rows, -1] = (
         normals * signs[:, None],
@@ -66,9 +66,7 @@ def _orient_block(block: Block, first_label: int, up: Any) -> tuple[NDArray[Any]
 def _agree_locally(points: NDArray[np.float64], normals: NDArray[np.float32], is_neighbour: Any) -> tuple[Any, Any]:
     """Signs and components of the points. One that is no one's neighbour follows the nearest that is."""
     is_neighbour = is_neighbour if is_neighbour.any() else ~is_neighbour
-    tree = build_tree(points[is_neighbour])
-    slots = np.empty(len(points), np.int32)
-    slots[is_neighbour], slots[~is_neighbour] = tree.slots, nearest(tree, points[~is_neighbour], 1)[:, 0]
+    tree, slots = tree_and_slots(points, is_neighbour, np.ones_like(is_neighbour))
     by_slot = np.empty((tree.size, 3), np.float32)
     by_slot[tree.slots] = normals[is_neighbour]
     signs, groups = agree(_agreements(tree, by_slot))

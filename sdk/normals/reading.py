@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from runtime.errors import InputError
 from sdk.blocks import NEIGHBOUR, WANTED, Chunk
 from sdk.formats import Source
 from sdk.units import Units, units_of
@@ -41,6 +42,14 @@ def chunk_of(
     return Chunk(units.to_metres(source.coordinates(records)), roles_of(source, records, classes, returns))
 
 
+def codes_of(source: Source, records: np.ndarray, name: str, dtype: type[np.unsignedinteger]) -> np.ndarray:
+    """A field that LAS stores as `dtype`. Other formats may hold anything there; what is no such code counts as 0."""
+    values = source.column(records, name)
+    if values.dtype == dtype:
+        return values
+    return np.where((values >= 0) & (values <= np.iinfo(dtype).max), values, 0).astype(dtype)
+
+
 def roles_of(source: Source, records: np.ndarray, classes: tuple[int, ...] | None, returns: str) -> NDArray[np.uint8]:
     """Points that the filters leave out have no role. Withheld points and noise are no one's neighbours."""
     by_class = np.full(256, NEIGHBOUR | WANTED if classes is None else 0, np.uint8)
@@ -48,7 +57,9 @@ def roles_of(source: Source, records: np.ndarray, classes: tuple[int, ...] | Non
         by_class[list(NOISE_CLASSES)] = WANTED
     else:
         by_class[list(classes)] = NEIGHBOUR | WANTED
-    roles = by_class.take(source.column(records, "classification"))
+    if classes is not None and not source.has("classification"):
+        raise InputError(f"{source.path} has no classification field to choose classes by")
+    roles = by_class.take(codes_of(source, records, "classification", np.uint8))
     roles[source.column(records, "withheld") != 0] &= WANTED
     if returns != "all":
         number = source.column(records, "return_number")

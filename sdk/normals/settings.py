@@ -12,7 +12,7 @@ from runtime.search import MAX_K
 from runtime.shipped import SHIPPED
 
 DEFAULT_K = 30
-ORIENTATIONS = ("up", "viewpoint", "trajectory", "propagate")
+ORIENTATIONS = ("auto", "up", "viewpoint", "trajectory", "propagate")
 RETURNS = ("all", "first", "last")
 FIELDS = {"error": "NormalError", "curvature": "Curvature"}
 
@@ -27,6 +27,11 @@ class Settings:
     viewpoint: tuple[float, ...] | None
     trajectory: Path | None
 
+    @property
+    def faces_up(self) -> bool:
+        """At least where the file knows of no scanner."""
+        return self.orient in ("auto", "up")
+
     def resolved(self) -> "Settings":
         """With absolute paths."""
         engine = self.engine if self.engine in ("plane", *SHIPPED) else Path(self.engine).resolve()
@@ -40,6 +45,7 @@ class FileOptions:
     returns: str = "all"
     keep_version: bool = False
     overwrite: bool = False
+    refine: bool = False
 
 
 def one_of(name: str, value: Any, choices: Iterable[str]) -> str:
@@ -65,12 +71,12 @@ def checked_orientation(orient: str, viewpoint: Any, trajectory: Any) -> str:
     """Giving a viewpoint or a trajectory selects that orientation."""
     orient = one_of("orient", orient, ORIENTATIONS)
     given = [name for name, value in (("viewpoint", viewpoint), ("trajectory", trajectory)) if value is not None]
-    chosen = {*given, orient} - {"up"}
+    chosen = {*given, orient} - {"auto", "up"}
     if len(chosen) > 1:
         raise InputError(f"choose one orientation, not {' and '.join(sorted(chosen))}")
     if orient in ("viewpoint", "trajectory") and not given:
         raise InputError(f"orienting by {orient} needs a {orient}")
-    return chosen.pop() if chosen else "up"
+    return chosen.pop() if chosen else orient
 
 
 def checked_viewpoint(viewpoint: Any) -> tuple[float, ...] | None:
@@ -85,7 +91,9 @@ def checked_viewpoint(viewpoint: Any) -> tuple[float, ...] | None:
     return position
 
 
-def file_options(fields: Any, classes: Any, returns: str, keep_version: bool, overwrite: bool) -> FileOptions:
+def file_options(
+    fields: Any, classes: Any, returns: str, keep_version: bool, overwrite: bool, refine: bool = False
+) -> FileOptions:
     asked = {one_of("fields", field, FIELDS) for field in items_of(fields)}
     if classes is not None:
         codes = [str(code) for code in items_of(classes)]
@@ -93,4 +101,4 @@ def file_options(fields: Any, classes: Any, returns: str, keep_version: bool, ov
             raise InputError(f"classes are numbers from 0 to 255, such as 2,6; not {classes!r}")
         classes = tuple(sorted(set(map(int, codes))))
     fields = tuple(field for field in FIELDS if field in asked)
-    return FileOptions(fields, classes, one_of("returns", returns, RETURNS), keep_version, overwrite)
+    return FileOptions(fields, classes, one_of("returns", returns, RETURNS), keep_version, overwrite, bool(refine))

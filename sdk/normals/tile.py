@@ -16,8 +16,8 @@ from sdk.blocks import WANTED, Chunk
 from sdk.formats import Source, check_target, open_source, write_with_fields
 from sdk.las import NORMAL_NAMES
 from sdk.normals.model import Model
-from sdk.normals.orient import face_along, face_up
-from sdk.normals.pipeline import capacity_of, estimated
+from sdk.normals.orient import face_along, face_up, known_normals
+from sdk.normals.pipeline import BYTES_TO_REFINE, capacity_of, estimated
 from sdk.normals.reading import chunk_of, measured_units, record_chunks
 from sdk.normals.settings import FIELDS, FileOptions, Settings
 from sdk.normals.trajectory import Trajectory
@@ -25,6 +25,7 @@ from sdk.progress import Progress, counter
 from sdk.survey.borders import Loan
 
 _STEPS = 4096  # stored values are multiples of its inverse: 0.01° at most, for half the compressed size
+_FACING_SCANNERS = "Normals face the scanner positions in the file; --orient up declines."
 
 
 @dataclass(frozen=True)
@@ -53,31 +54,50 @@ def run_tile(
     trajectory: Trajectory | None,
     loans: Sequence[Loan] = (),
     progress: Progress | None = None,
+    *,
+    warn: bool = True,
 ) -> NormalsResult:
-    """Read, bring to metres, block with halo, search and patch, infer, orient, write."""
+    """Read, bring to metres, block with halo, search and patch, infer, orient, write.
+
+    `warn` is off in a batch, which has told how long all of its tiles will take.
+    """
     started = time.perf_counter()
     source = open_source(path)
     check_target(source, output, overwrite=options.overwrite)
-    model.warn_if_long(source.count)
+    if warn:
+        model.warn_if_long(source.count)
     count = source.count + sum(loan.count for loan in loans)
-    tile = _Tile(
-        source, settings, options, trajectory, progress, keep=count <= capacity_of(model, settings, source.record_size)
-    )
-    chunks = chain(tile.read(), *(loan.chunks(tile.units) for loan in loans))
+    refine = options.refine and model.refines  # any other engine needs the given normals only for their sides
+    keep = count <= capacity_of(model, settings, source.record_size + BYTES_TO_REFINE * refine)
+    tile = _Tile(source, settings, options, trajectory, progress, keep=keep)
+    borrowed = chain.from_iterable(loan.chunks(tile.units) for loan in loans)
+    chunks = chain(tile.read(with_given=refine), map(_with_unknown_normals, borrowed) if refine else borrowed)
     advance = counter(progress, "estimating", source.count)
     with estimated(
-        chunks, count, model, settings, fields=options.fields, units=tile.units, scratch=output.parent, advance=advance
+        chunks,
+        count,
+        model,
+        settings,
+        fields=options.fields,
+        refine=refine,
+        units=tile.units,
+        scratch=output.parent,
+        advance=advance,
     ) as values:
         names = (*NORMAL_NAMES, *(FIELDS[field] for field in options.fields))
         remarks = write_with_fields(
             source, output, names, tile.oriented(values), overwrite=options.overwrite, keep_version=options.keep_version
         )
-    notes = tuple(filter(None, (tile.units.note, *remarks)))
+    notes = tuple(filter(None, (tile.units.note, _FACING_SCANNERS * tile.faced_scanners, *remarks)))
     seconds, lenders = time.perf_counter() - started, tuple(loan.tile for loan in loans)
     invalid, filtered = tile.wanted - tile.with_normal, source.count - tile.wanted
     return NormalsResult(
         path, output, source.count, invalid, filtered, model.name, model.device, model.backend, seconds, notes, lenders
     )
+
+
+def _with_unknown_normals(chunk: Chunk) -> Chunk:
+    return chunk._replace(points=np.pad(chunk.points, ((0, 0), (0, 3))))
 
 
 class _Tile:
@@ -101,14 +121,20 @@ class _Tile:
             progress,
         )
         self.units, self.wanted, self.with_normal = measured_units(source), 0, 0
+        self.faced_scanners = False
         self._kept: list[np.ndarray] | None = [] if keep else None
 
-    def read(self) -> Iterator[Chunk]:
+    def read(self, *, with_given: bool) -> Iterator[Chunk]:
         advance = counter(self.progress, "reading", self.source.count)
         for records in record_chunks(self.source):
             chunk = chunk_of(self.source, records, self.units, self.options.classes, self.options.returns)
             if self.trajectory:
                 self.trajectory.check_covers(self._times(records)[chunk.roles > 0], self.source.path)
+            if with_given:
+                given = self.units.from_file_axes(self._given(records), self.source.coordinates(records))
+                chunk = chunk._replace(points=np.hstack([chunk.points, given]))
+            elif self.options.refine:
+                self._given(records[:1])  # a file without any is refused before the work
             if self._kept is not None:
                 self._kept.append(records)
             self.wanted += int(np.count_nonzero(chunk.roles & WANTED))
@@ -121,25 +147,42 @@ class _Tile:
         for records, values in zip(
             record_chunks(self.source) if self._kept is None else self._kept, results, strict=False
         ):
-            if self.trajectory or self.settings.viewpoint:
-                scanner = (
-                    self.trajectory.at(self._times(records)) if self.trajectory else np.array([self.settings.viewpoint])
-                )
-                face_along(
-                    values, self.units.to_metres(scanner) - self.units.to_metres(self.source.coordinates(records))
-                )
+            if (scanners := self._scanners(records)) is not None:
+                rays = self.units.to_metres(scanners) - self.units.to_metres(self.source.coordinates(records))
+                if self.settings.orient == "auto":
+                    face_up(values)  # for the points whose scanner is unknown
+                    self.faced_scanners = self.faced_scanners or not np.isnan(scanners).all()
+                face_along(values, rays)
             if self.units.globe:
                 values[:, :3] = self.units.to_file_axes(values[:, :3], self.source.coordinates(records))
-            if self.settings.orient == "up":
+            if scanners is None and self.settings.faces_up:
                 face_up(values)
             self.with_normal += _round_normals(values)
+            if self.options.refine:  # after rounding, which could tip a normal that is square to the given one
+                face_along(values, self._given(records))
+                values += np.float32(0)  # no negative zeros
             yield records, values
             advance(len(records))
 
+    def _scanners(self, records: np.ndarray) -> NDArray[np.float64] | None:
+        if self.trajectory:
+            return self.trajectory.at(self._times(records))
+        if self.settings.viewpoint:
+            return np.array([self.settings.viewpoint])
+        return self.source.scanners(records) if self.settings.orient == "auto" else None
+
     def _times(self, records: np.ndarray) -> NDArray[np.float64]:
-        if "gps_time" not in (records.dtype.names or ()):
+        if not self.source.has("gps_time"):
             raise InputError(f"{self.source.path} has no GPS times to match a trajectory to")
-        return records["gps_time"]
+        return self.source.column(records, "gps_time")
+
+    def _given(self, records: np.ndarray) -> NDArray[np.float64]:
+        if (normals := self.source.normals(records)) is None:
+            raise InputError(
+                f"{self.source.path} has no normals to refine: no fields such as NormalX, NormalY and NormalZ, "
+                "or nx, ny and nz. Without refine, they are estimated afresh"
+            )
+        return known_normals(normals)
 
 
 @kernel

@@ -1,6 +1,5 @@
 """A scanner's path, matched to points by GPS time."""
 
-import re
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -9,14 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.errors import InputError
-from sdk.text_table import Table, read_table
+from sdk.text_table import AXIS_HEADINGS, Table, find_columns, read_table
 
-_HEADINGS = {
-    "time": ("time", "t", "gpstime", "timestamp", "gpstimestamp", "seconds", "sow"),
-    "x": ("x", "easting", "east", "e", "longitude", "lon", "long"),
-    "y": ("y", "northing", "north", "n", "latitude", "lat"),
-    "z": ("z", "height", "elevation", "elev", "altitude", "alt", "h", "up"),
-}
+_HEADINGS = {"time": ("time", "t", "gpstime", "timestamp", "gpstimestamp", "seconds", "sow"), **AXIS_HEADINGS}
 _LONGEST_GAP_SECONDS, _LONGEST_GAP_STEPS = 30, 20
 
 
@@ -63,11 +57,7 @@ def shared_trajectory(path: Path, stamp: str) -> Trajectory:
 
 
 def _columns(path: Path, table: Table) -> list[int]:
-    # "GPS_Time (s)" and "Easting[m]" are "gpstime" and "easting".
-    names = [re.sub(r"[(\[].*|[_ ](m|ft|s)$|[^a-z]", "", name) for name in table.names[: table.values.shape[1]]]
-    found = {
-        key: next((names.index(each) for each in known if each in names), None) for key, known in _HEADINGS.items()
-    }
+    found = find_columns(table.names[: table.values.shape[1]], _HEADINGS)
     columns = [column for column in found.values() if column is not None]
     if len(columns) == 4:
         return columns

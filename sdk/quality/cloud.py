@@ -1,4 +1,4 @@
-"""An array or a LAS/LAZ file, as chunks of the points that count."""
+"""An array or a file, as chunks of the points that count."""
 
 import os
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from sdk.batch import PathLike
 from sdk.blocks import NEIGHBOUR
 from sdk.formats import Source, open_source
 from sdk.las.crs import DeclaredUnits
-from sdk.normals.reading import measured_units, record_chunks, roles_of
+from sdk.normals.reading import codes_of, measured_units, record_chunks, roles_of
 from sdk.units import Units
 
 CloudLike = PathLike | ArrayLike
@@ -75,7 +75,7 @@ def _tags(source: Source, records: np.ndarray) -> NDArray[np.int32]:
     number, classes = source.column(records, "return_number"), source.column(records, "classification")
     is_last = np.maximum(number, 1) >= source.column(records, "number_of_returns")
     may_be_hard = is_last & ~np.isin(classes, _VEGETATION_CLASSES)
-    lines = source.column(records, "point_source_id").astype(np.int32)
+    lines = codes_of(source, records, "point_source_id", np.uint16).astype(np.int32)
     return (lines * LINE + may_be_hard * MAY_BE_HARD + (number <= 1) * FIRST_RETURN).astype(np.int32)
 
 

@@ -28,7 +28,7 @@ class Frame:
             step = self._turn * 1e-8
             here, *beside = units.to_metres(self.origin + step * np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0]]))
             self.scale[:2] = np.linalg.norm(np.array(beside) - here, axis=1).clip(min=1e-9) / step
-        self.notes = _notes(cloud, self)
+        self.notes = [*(cloud.source.notes if cloud.source else ()), *_notes(cloud, self)]
 
     def to_metres(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
         offsets = points - self.origin

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from runtime.atomic import atomic_output
 from runtime.errors import InputError
+from runtime.tree import FARTHEST
 from sdk.batch import stamp
 from sdk.blocks import NEIGHBOUR, Chunk
+from sdk.formats import Source, open_source
 from sdk.las import LasSource
 from sdk.normals.reading import measured_units, record_chunks, roles_of
 from sdk.normals.settings import FileOptions
@@ -51,13 +53,14 @@ class Loan:
 
 def measure(path: Path, border: Path, options: FileOptions, support: int, capacity: int) -> Footprint | None:
     """Write the border as raw float64 rows. Returns None for a tile with no point that could be a neighbour."""
-    source = LasSource(path)
+    source = open_source(path)
     kept: list[Any] | None = [] if source.count <= capacity else None
     rng, stride = np.random.default_rng(0), max(1, source.count // _SAMPLE)
     samples, times, count, has_normals = [np.zeros((0, 3))], [np.zeros(0)], 0, False
     for points, records in _neighbours(source, options):
         samples.append(points if stride == 1 else points[rng.random(len(points)) * stride < 1])
-        times.append(records["gps_time"][:: 100 * stride].copy() if "gps_time" in records.dtype.names else times[0])
+        if source.has("gps_time"):
+            times.append(source.column(records, "gps_time")[:: 100 * stride].copy())
         count, has_normals = count + len(points), source.normals(records[:1]) is not None
         if kept is not None:
             kept.append((points, None))
@@ -79,15 +82,18 @@ def measure(path: Path, border: Path, options: FileOptions, support: int, capaci
         rng.choice(sample[:, :2], min(len(sample), OUTLINE_POINTS), replace=False).tolist(),
         reach,
         float(np.median(time)) if len(time) else None,
-        source.header.day_number,
+        source.header.day_number if isinstance(source, LasSource) else None,
         has_normals,
     )
 
 
-def _neighbours(source: LasSource, options: FileOptions) -> Iterator[tuple[Any, Any]]:
+def _neighbours(source: Source, options: FileOptions) -> Iterator[tuple[Any, Any]]:
     for records in record_chunks(source):
         is_neighbour = roles_of(source, records, options.classes, options.returns) & NEIGHBOUR > 0
-        yield source.coordinates(records).compress(is_neighbour, 0), records
+        points = source.coordinates(records)
+        if not source.scales.any():  # floating point, which can hold what is no position
+            is_neighbour &= (np.abs(points) <= FARTHEST).all(1)
+        yield points.compress(is_neighbour, 0), records
 
 
 def _corners(sample: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

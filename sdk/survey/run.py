@@ -13,7 +13,7 @@ import numpy as np
 from runtime.atomic import make_folder, remove_leftovers
 from runtime.errors import PlumbscanError
 from sdk.batch import PathLike, find_tiles, run_each, stamp
-from sdk.las import LasSource, default_output
+from sdk.formats import default_output, open_source
 from sdk.normals.model import Model, shared_model
 from sdk.normals.pipeline import capacity_of
 from sdk.normals.settings import FileOptions, Settings
@@ -181,7 +181,7 @@ def _run(
     trajectory = (
         shared_trajectory(settings.trajectory, str(stamp(settings.trajectory))) if settings.trajectory else None
     )
-    result = run_tile(job.path, job.output, model, settings, options, trajectory, job.loans, progress)
+    result = run_tile(job.path, job.output, model, settings, options, trajectory, job.loans, progress, warn=False)
     ledger.write_entry(job.output, replace(job.entry, written=stamp(job.output), result=asdict(result)))
     return result
 
@@ -195,7 +195,7 @@ def _result(tile: _Tile, outcome: NormalsResult | PlumbscanError | None) -> Norm
         return NormalsResult(tile.path, error=tile.error or _naming(tile, outcome))
     if outcome:
         return replace(outcome, input=tile.path, output=tile.output)
-    stored = tile.entry.result or {"points": LasSource(tile.path).count}
+    stored = tile.entry.result or {"points": open_source(tile.path).count}
     figures = {
         name: stored[name]
         for name in ("points", "invalid", "filtered", "engine", "device", "backend")

@@ -1,0 +1,356 @@
+"""Every format in, every format out."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import laspy
+import numpy as np
+import pye57
+import pyproj
+import pytest
+from pypcd4 import Encoding, PointCloud
+from scipy.spatial.transform import Rotation
+
+import sdk
+from sdk.formats import default_output, e57, open_source, pcd, ply, text_reader, write_with_fields
+from tests.clouds import SLOPE_NORMAL, SURVEY, cube, off_by, slope
+
+POINTS = (slope(400) + SURVEY).round(4)
+COLOURS = np.random.default_rng(1).integers(256, size=(400, 3)).astype(np.uint8)
+INTENSITY = np.arange(400, dtype=np.uint16) * 5 + 3
+RGB = ("red", "green", "blue")
+_PLY_TYPES = {"u1": "uchar", "u2": "ushort", "i4": "int", "f4": "float", "f8": "double"}
+
+
+@pytest.fixture(scope="module")
+def plane():
+    return sdk.NormalEstimator("plane")
+
+
+def read(path):
+    source = open_source(path)
+    return source, np.concatenate(list(source.chunks(77)))
+
+
+def save_ply(path, points, encoding="binary_little_endian", **fields):
+    columns = dict(zip("xyz", points.T, strict=True)) | fields
+    order = ">" if "big" in encoding else "<"
+    rows = np.rec.fromarrays(columns.values(), [(name, order + each.dtype.str[1:]) for name, each in columns.items()])
+    header = [f"property {_PLY_TYPES[each.dtype.str[1:]]} {name}" for name, each in columns.items()]
+    header = "\n".join(["ply", f"format {encoding} 1.0", f"element vertex {len(rows)}", *header, "end_header\n"])
+    text = "".join(" ".join(map(repr, row)) + "\n" for row in rows.tolist())
+    path.write_bytes(header.encode() + (text.encode() if encoding == "ascii" else rows.tobytes()))
+    return path
+
+
+def save_scans(path, *scans):
+    """Each scan is its points in the file's frame, its position, its rotation and its other fields."""
+    with pye57.E57(str(path), "w") as file:
+        for points, position, turn, fields in scans:
+            local = dict(
+                zip(
+                    ("cartesianX", "cartesianY", "cartesianZ"),
+                    turn.inv().apply(points - position).T.copy(),
+                    strict=True,
+                )
+            )
+            file.write_scan_raw(local | fields, rotation=turn.as_quat(scalar_first=True), translation=position)
+    return path
+
+
+def save(folder, kind):
+    """POINTS, with INTENSITY and COLOURS."""
+    path, fields = folder / f"in.{kind.split()[0]}", {"intensity": INTENSITY, **dict(zip(RGB, COLOURS.T, strict=True))}
+    if kind.startswith("ply"):
+        save_ply(path, POINTS, kind.split()[1], **fields)
+    elif kind.startswith("pcd"):
+        # As PCL does, text holds the packed colour as an integer, and binary as a float.
+        columns = [*POINTS.T, INTENSITY, PointCloud.encode_rgb(COLOURS).view("u4" if "ascii" in kind else "f4")]
+        cloud = PointCloud.from_points(columns, ("x", "y", "z", "intensity", "rgb"), [each.dtype for each in columns])
+        cloud.save(path, Encoding(kind.split()[1]))
+    elif kind == "laz":
+        tile = laspy.LasData(laspy.LasHeader(point_format=3))
+        tile.header.scales, tile.header.offsets = np.full(3, 1e-4), SURVEY
+        tile.x, tile.y, tile.z = POINTS.T
+        tile.intensity, (tile.red, tile.green, tile.blue) = INTENSITY, COLOURS.T.astype(np.uint16) * 257
+        tile.write(path)
+    else:
+        header = "400" if kind == "PTS" else ""
+        np.savetxt(path, np.column_stack([POINTS, *fields.values()]), "%.12g", header=header, comments="")
+    return path
+
+
+def convert(path, output, shift=0.0):
+    source, records = read(path)
+    source.move(records, source.coordinates(records) + shift)
+    return write_with_fields(source, output, (), [(records, np.zeros((len(records), 0), "f4"))], overwrite=False)
+
+
+@pytest.mark.parametrize("suffix", [".LAZ", ".las", ".Ply", ".xyz", ".pts"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("laz", "xyz", "PTS", "ply ascii", "ply binary_little_endian", "ply binary_big_endian"),
+        *("pcd ascii", "pcd binary", "pcd binary_compressed"),
+    ],
+)
+def test_any_format_becomes_any_other(plane, tmp_path, kind, suffix):
+    source, records = read(plane.run(save(tmp_path, kind), tmp_path / f"out{suffix}").output)
+    np.testing.assert_allclose(source.coordinates(records), POINTS, rtol=0, atol=2e-9)
+    assert off_by(source.normals(records), SLOPE_NORMAL).max() < 0.1
+    assert np.array_equal(source.column(records, "intensity"), INTENSITY)
+    colours = np.column_stack([source.column(records, name) for name in RGB])
+    is_wide = suffix.lower() in (".las", ".laz") or (kind, suffix) == ("laz", ".xyz")
+    assert np.array_equal(colours >> 8 if is_wide else colours, COLOURS)
+
+
+@pytest.mark.parametrize("suffix", [".laz", ".ply", ".xyz", ".pts"])
+@pytest.mark.parametrize("kind", ["laz", "xyz"])
+def test_moved_points_are_written_without_new_fields(tmp_path, kind, suffix):
+    convert(save(tmp_path, kind), tmp_path / f"out{suffix}", shift=2.5)
+    source, records = read(tmp_path / f"out{suffix}")
+    np.testing.assert_allclose(source.coordinates(records), POINTS + 2.5, rtol=0, atol=2e-9)
+    assert source.normals(records) is None
+    if suffix == ".laz":
+        header = laspy.read(source.path).header
+        np.testing.assert_allclose([header.mins - 2.5, header.maxs - 2.5], [POINTS.min(0), POINTS.max(0)], 0, 1e-8)
+
+
+@pytest.mark.parametrize("kind", ["laz", "xyz"])
+def test_a_point_moved_beyond_the_reach_of_las_is_refused(tmp_path, kind):
+    with pytest.raises(sdk.PlumbscanError, match="moved"):
+        convert(save(tmp_path, kind), tmp_path / "out.las", shift=1e7)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_doubles_stay_exact_or_the_rounding_is_noted(tmp_path):
+    points = slope(300, size=500) + SURVEY
+    path = save_ply(tmp_path / "in.ply", points)
+    for suffix in ("ply", "xyz", "pts"):
+        assert convert(path, tmp_path / f"out.{suffix}") == ()
+        source, records = read(tmp_path / f"out.{suffix}")
+        assert np.array_equal(source.coordinates(records), points)
+    assert "steps of 1e-06" in convert(path, tmp_path / "out.las")[0]
+    assert np.abs(laspy.read(tmp_path / "out.las").xyz - points).max() < 5.1e-7
+    points[0] = 0
+    with pytest.raises(sdk.OutputError, match="write PLY instead"):
+        convert(save_ply(path, points), tmp_path / "wide.las")
+
+
+def test_las_fields_are_carried_or_their_loss_is_noted(plane, tmp_path):
+    tile = laspy.convert(laspy.read(save(tmp_path, "laz")), point_format_id=7)
+    tile.header.add_crs(pyproj.CRS(2154))
+    tile.add_extra_dims([laspy.ExtraBytesParams(*each) for each in [("echo width", "2f4"), ("id", "u8"), ("nx", "f4")]])
+    tile.classification, tile.gps_time, tile.id = np.full(400, 66), POINTS[:, 0] / 7, np.full(400, 2**60 + 1)
+    tile["echo width"] = POINTS[:, 1:]
+    tile.write(tmp_path / "tile.las")
+    results = {kind: plane.run(tmp_path / "tile.las", tmp_path / f"out.{kind}") for kind in ("ply", "pts")}
+    source, records = read(results["ply"].output)
+    assert source.field_names == (
+        *("intensity", "classification", "gps_time", *RGB, "echo_width_0", "echo_width_1", "nx", "ny", "nz"),
+    )
+    assert np.array_equal(source.column(records, "echo_width_1"), tile["echo width"][:, 1])
+    assert all(words in " ".join(results["ply"].notes) for words in ("8 bits", "dropped: id.", "the CRS"))
+    assert "dropped: classification, gps_time, echo width_0" in " ".join(results["pts"].notes)
+    back = laspy.read(plane.run(source.path, tmp_path / "back.las").output)
+    assert np.array_equal(back.gps_time, tile.gps_time) and set(back.classification) == {66}
+    assert list(back.point_format.extra_dimension_names)[2:] == ["NormalX", "NormalY", "NormalZ"]
+
+
+def test_values_that_las_has_no_room_for_are_kept_beside_its_fields(plane, tmp_path):
+    points, signed = POINTS.copy(), INTENSITY.astype("i4") - 2000
+    points[5] = np.nan
+    path = save_ply(tmp_path / "in.ply", points, intensity=signed, scalar_Classification=np.full(400, -1, "f4"))
+    result = plane.run(path, tmp_path / "out.las")
+    tile, signed = laspy.read(result.output), np.delete(signed, 5)
+    assert np.array_equal(tile.intensity, signed + 2048) and np.array_equal(tile.source_intensity, signed)
+    assert set(tile.source_scalar_Classification) == {-1}
+    assert result.invalid == 1 and "so 1 were dropped" in result.notes[-1]
+
+
+def test_classes_are_found_under_other_names_or_missed_aloud(plane, tmp_path):
+    path = save_ply(tmp_path / "in.ply", POINTS, scalar_Classification=np.repeat([2, 6], [300, 100]).astype("f4"))
+    assert plane.run(path, classes=[2]).filtered == 100
+    with pytest.raises(sdk.InputError, match="no classification"):
+        plane.run(save(tmp_path, "xyz"), classes=[2])
+
+
+def test_e57_scans_are_posed_and_face_their_own_scanners(plane, tmp_path, monkeypatch):
+    monkeypatch.setattr(e57, "_ROWS", 700)
+    (room, outwards), states = cube(3000), (np.arange(3000) % 100 == 0).astype("i1")
+    centres, turns = SURVEY + np.array([[0, 0, 0], [9, 0, 0]]), Rotation.from_euler("zx", [[0.4, 0.2], [2, 3]])
+    path = save_scans(
+        tmp_path / "site.E57",
+        (room + centres[0], centres[0], turns[0], {"intensity": np.full(3000, 0.5, "f4")}),
+        (room + centres[1], centres[1] + 0.2, turns[1], {"cartesianInvalidState": states}),
+    )
+    result, kept = plane.run(path), np.concatenate([np.ones(3000, bool), states == 0])
+    tile = laspy.read(result.output)
+    normals = np.column_stack([tile.NormalX, tile.NormalY, tile.NormalZ])
+    np.testing.assert_allclose(tile.xyz, np.concatenate(room + centres[:, None])[kept], rtol=0, atol=1e-6)
+    assert ((normals * np.tile(outwards, (2, 1))[kept]).sum(1) < 0).mean() > 0.995
+    assert np.bincount(tile.point_source_id).tolist() == [0, 3000, 2970] and tile.intensity[0] == 32768
+    assert "face the scanner" in result.notes[0] and "30 points" in result.notes[1]
+    upwards = sdk.NormalEstimator("plane", orient="up").run(path, tmp_path / "up.las")
+    assert laspy.read(upwards.output).NormalZ.min() >= 0
+
+
+def test_an_e57_origin_far_from_the_points_is_no_scanner(plane, tmp_path):
+    points = slope(400) * 50 + [20_000, 0, 7000]  # the origin is on their lower side
+    result = plane.run(save_scans(tmp_path / "site.e57", (points, np.zeros(3), Rotation.identity(), {})))
+    assert laspy.read(result.output).NormalZ.min() > 0.9 and "scanner" not in " ".join(result.notes)
+
+
+ROWS = [[1.5, 2.25, 3, 10], [4, 5.5, 6.75, 300], [7, 8, 9.5, 12]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.xyz", "1.5 2.25 3 10\n4 5.5 6.75 300\n7 8 9.5 12"),
+        ("a.xyz", "Scan 12 03 2024\n\n1.5\t2.25\t3\t10\r\n\r\n4\t5.5\t6.75\t300\r\n7\t8\t9.5\t12\r\n"),
+        ("a.xyz", "Scan of 12 03 2024\n1.5 2.25 3 10\n4 5.5 6.75 300\n7 8 9.5 12"),
+        ("a.xyz", "Seen from the north\n1.5 2.25 3 10\n4 5.5 6.75 300\n7 8 9.5 12"),
+        ("a.xyz", "X (m) Y (m) Z (m) I\n1.5 2.25 3 10\n4 5.5 6.75 300\n7 8 9.5 12"),
+        ("a.CSV", "\ufeff//X,Y,Z,Intensity\r\n1.5,2.25,3,10\r\n,,,\r\n4,5.5,6.75,300\r\n7,8,9.5,12\r\n"),
+        ("a.txt", "Site\nName;Northing;Easting;Height;Intensity\nA;2,25;1,5;3;10\nB;5,5;4;6,75;300\nC;8;7;9,5;12\n"),
+        ("a.pts", "2\r\n1.5 2.25 3 10\r\n4 5.5 6.75 300\r\n1\r\n7 8 9.5 12\r\n"),
+        ("a.pts", "3,,,\n1.5,2.25,3,10\n4,5.5,6.75,300\n7,8,9.5,12\n"),
+    ],
+)
+def test_text_as_people_save_it(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    source, records = read(tmp_path / name)
+    assert np.column_stack([source.coordinates(records), source.column(records, "intensity")]).tolist() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("row", "names"),
+    [
+        ("0.6 0 0.8", "nx ny nz"),
+        ("9 200 30", "red green blue"),
+        ("0.6 0 0.8 9 200 30", "nx ny nz red green blue"),
+        ("-900 9 200 30 0.6 0 0.8", "intensity red green blue nx ny nz"),
+        ("9 200 30 0.5", "red green blue intensity"),
+        ("0.5 0.5", "column_4 column_5"),
+    ],
+)
+def test_columns_without_a_header_are_told_by_their_values(tmp_path, row, names):
+    (tmp_path / "a.xyz").write_text(f"1 2 3 {row}\n")
+    source = open_source(tmp_path / "a.xyz")
+    assert source.field_names == tuple(names.split()) and names in source.notes[0]
+
+
+def test_text_in_degrees_is_not_taken_for_metres(plane, tmp_path):
+    east, north, up = slope(400).T
+    lon, lat, _ = pyproj.Geod(ellps="WGS84").fwd(
+        *np.full((2, 400), 50), np.degrees(np.arctan2(east, north)), np.hypot(east, north)
+    )
+    np.savetxt(tmp_path / "a.csv", np.column_stack([lat, lon, up]), delimiter=",", header="lat,lon,height")
+    assert off_by(np.loadtxt(plane.run(tmp_path / "a.csv").output)[:, 3:], SLOPE_NORMAL).max() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.obj", "v 1 2 3\n", "LAS, LAZ, PLY, PCD, E57, and XYZ or PTS"),
+        ("a.laz", "1 2 3\n", "not a LAS or LAZ file; the formats are"),
+        ("a.ply", "", "empty"),
+        ("a.ply", "hello\n", "not PLY"),
+        ("a.pcd", "hello\n", "not PCD"),
+        ("a.e57", "hello\n", "not E57"),
+        ("a.ply", "ply\nformat ascii 1.0\nelement vertex 1\nproperty float u\nend_header\n1\n", "damaged|no x, y"),
+        ("a.xyz", "x y z\n", "no row has 3"),
+        ("a.xyz", "one 2 3 4\n5 6 7 8\n", "first row"),
+        ("a.xyz", "1 2 3\n4 5 six\n", "line 2"),
+        ("a.xyz", "1 2 3\n4 5 6\n7 8\n", "line 3"),
+        ("a.pts", "3\n1 2 3\n4 5 6\n", "2 of the 3"),
+        ("a.xyz", "1,234.5\t2\t3\t4\n", "thousands"),
+        ("a.xyz", "id,x,y,depth\n1,2,3,4\n", "no column is headed z"),
+        ("a.xyz", "".join(f"{row} 1 2 3\n" for row in range(20)), "counts the rows"),
+    ],
+)
+def test_bad_files_are_named_with_the_cause(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(sdk.InputError, match=f"{name}.*({cause})"):
+        open_source(tmp_path / name)
+    assert (tmp_path / name).read_text() == text
+
+
+@pytest.mark.parametrize("kind", ["ply ascii", "ply binary_big_endian", "pcd ascii", "pcd binary", "PTS", "e57"])
+def test_a_cut_off_file_is_refused(tmp_path, kind):
+    scan = POINTS, SURVEY, Rotation.identity(), {}
+    path = save_scans(tmp_path / "in.e57", scan) if kind == "e57" else save(tmp_path, kind)
+    content = path.read_bytes()
+    path.write_bytes(content[: content.rindex(b"\n", 0, len(content) // 2) + 1])
+    with pytest.raises(sdk.InputError, match="cut off"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "module", "limit"),
+    [
+        ("ply ascii", ply, "MOST_TEXT_BYTES"),
+        ("ply binary_little_endian", ply, "MOST_BYTES"),
+        ("pcd binary", pcd, "MOST_BYTES"),
+        ("xyz", text_reader, "MOST_BYTES"),
+    ],
+)
+def test_a_file_past_its_limit_is_refused(tmp_path, monkeypatch, kind, module, limit):
+    monkeypatch.setattr(module, limit, 1000)
+    with pytest.raises(sdk.InputError, match="read whole, up to"):
+        open_source(save(tmp_path, kind))
+
+
+@pytest.mark.parametrize("suffix", ["laz", "ply"])
+def test_a_cloud_of_no_points_is_written_and_read_again(plane, tmp_path, suffix):
+    result = plane.run(save_ply(tmp_path / "in.ply", np.zeros((0, 3))), tmp_path / f"out.{suffix}")
+    assert open_source(result.output).count == 0
+
+
+def test_outputs_are_named_and_guarded(plane, tmp_path):
+    names = {"a.PLY": "a.x.PLY", "a.pts": "a.x.pts", "a.pcd": "a.pcd.x.ply", "a.e57": "a.e57.x.laz", "a.laz": "a.x.laz"}
+    assert {name: default_output(name, "x").name for name in names} == names
+    path = save(tmp_path, "xyz")
+    for name, cause in [("out.pcd", r"\.ply, \.xyz or \.pts"), ("in.xyz", "exists"), ("a.copc.laz", "plain LAZ")]:
+        with pytest.raises(sdk.OutputError, match=cause):
+            plane.run(path, tmp_path / name)
+    source, records = read(path)
+    with pytest.raises(sdk.OutputError, match="got 9 of"):
+        write_with_fields(source, tmp_path / "out.ply", (), [(records[:9], np.zeros((9, 0)))], overwrite=False)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_folder_of_mixed_formats_has_no_seams(plane, tmp_path):
+    points = slope(4000, noise=0.02)
+    west, east = points[points[:, 0] < 5], points[points[:, 0] >= 5]
+    save_ply(tmp_path / "b.ply", np.vstack([east, [[np.nan] * 3]]))
+    np.savetxt(tmp_path / "a.xyz", west)
+    (tmp_path / "notes.txt").write_text("not a cloud")
+    results = plane.run_many(tmp_path, tmp_path / "out")
+    normals = np.vstack([source.normals(records) for source, records in (read(each.output) for each in results)])
+    assert off_by(normals[:-1], plane.estimate(np.vstack([west, east]))).max() < 0.05
+    assert [each.skipped for each in plane.run_many(tmp_path, tmp_path / "out")] == [True, True]
+
+
+def test_quality_does_not_depend_on_the_format(tmp_path):
+    scorer, town = sdk.QualityScorer(), Path(__file__).parents[2] / "samples/town.laz"
+    convert(town, tmp_path / "town.ply")
+    one, other = (scorer.score(path, ugd=False) for path in (town, tmp_path / "town.ply"))
+    assert (one.noise, one.density, one.offset) == (other.noise, other.density, other.offset) and one.noise > 0
+
+
+def test_las_loads_no_other_format(tmp_path):
+    script = "import sys, sdk.estimator, sdk.formats as f; f.open_source(sys.argv[1]); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script, save(tmp_path, "laz")], capture_output=True, text=True)
+    assert "sdk.las" in done.stdout and {"trimesh", "pypcd4", "pye57"}.isdisjoint(done.stdout.split())
+
+
+def test_the_reference_files_open(plane, shared, tmp_path):
+    folder = shared / "data/las"
+    rows = [line.split("\t") for line in (folder / "SOURCES.tsv").read_text().splitlines() if line.startswith("other/")]
+    assert len(rows) == len(list((folder / "other").iterdir()))
+    for number, row in enumerate(rows):
+        for suffix in ("laz", "ply", "xyz", "pts"):
+            assert open_source(plane.run(folder / row[0], tmp_path / f"{number}.{suffix}").output).count == int(row[5])
