@@ -13,12 +13,20 @@ from runtime.errors import InputError
 from training.optimiser import mixed_precision
 from training.task import HeldOut, Task
 
+_RANDOM_ANGLE = 1.0  # the mean error, in radians, of a guess: what a point on no surface is taught to report
+
 
 def angle_between(predicted: Tensor, truth: Tensor) -> Tensor:
     """In radians, from 0 to a right angle, along the last axis. The small constant keeps the gradient finite at 0."""
     predicted = torch.nn.functional.normalize(predicted.float(), dim=-1)
     sine = (torch.linalg.cross(predicted, truth).square().sum(-1) + 1e-7).sqrt()
     return torch.atan2(sine, (predicted * truth).sum(-1).abs())
+
+
+def doubt_loss(expected: Tensor, angle: Tensor, on_surface: Tensor) -> Tensor:
+    """The deviance of an exponential distribution is least when it predicts the mean."""
+    actual = torch.where(on_surface, angle.detach() + 0.002, _RANDOM_ANGLE)
+    return 0.004 * (actual / expected + expected.log())
 
 
 class NormalTask(Task):

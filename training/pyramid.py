@@ -14,13 +14,17 @@ from runtime.jit import spans
 from runtime.pyramid.engine import BYTES_IN_A_BATCH, MOST_IN_A_BATCH
 from runtime.pyramid.fits import NEIGHBOURS
 from runtime.pyramid.levels import LEVELS, build_levels
+from runtime.pyramid.shortcut import SHORTCUT
 from runtime.pyramid.tokens import BATCH, FEATURES, Patches, ancestors_of, describe
 from sdk.cloud import Cloud
-from training.normal_task import NormalTask, angle_between
+from training.data.sources import Source
+from training.normal_task import NormalTask, angle_between, doubt_loss
+from training.optimiser import mixed_precision
+from training.pyramid_shortcut import fit_shortcut, glance_of
 from training.task import Recipe, Samples
 
-_RANDOM_ANGLE = 1.0  # the mean error, in radians, of a guess: what a point on no surface is taught to report
 _CANDIDATES = 4
+_LEAST_STEPS_FOR_A_SHORTCUT, _LESSON_POINTS = 10_000, 6000
 _BALLOTS = 2 * LEVELS  # each level votes once with its smooth normals and once with its sharp ones
 
 
@@ -124,10 +128,25 @@ class PyramidTask(NormalTask):
         normal, expected = outputs
         on_surface = batch["truth"].any(1)
         angle = angle_between(normal, torch.where(on_surface[:, None], batch["truth"], 1.0))
-        # The deviance of an exponential distribution is least when it predicts the mean.
-        actual = torch.where(on_surface, angle.detach() + 0.002, _RANDOM_ANGLE)
-        deviance = actual / expected + expected.log()
-        return (batch["weight"] * (on_surface * (angle.square() + 0.15 * angle) + 0.004 * deviance)).mean()
+        misses = on_surface * (angle.square() + 0.15 * angle) + doubt_loss(expected, angle, on_surface)
+        return (batch["weight"] * misses).mean()
+
+    def fit(self, network: Any, source: Source, recipe: Recipe, device: str) -> tuple[dict[str, bytes], dict[str, Any]]:
+        """The shortcut, in about a tenth of the time that the run took. A short run goes without."""
+        if recipe.steps < _LEAST_STEPS_FOR_A_SHORTCUT:
+            return {}, {}
+
+        @torch.no_grad()
+        def lesson(rng: np.random.Generator) -> tuple[str, Samples]:
+            category, cloud = source(rng)
+            samples = self.samples(cloud, _LESSON_POINTS, rng, recipe, None)
+            samples = {name: values.to(device) for name, values in samples.items()}
+            with mixed_precision(device):
+                answer = network(*self.inputs(samples))[0]
+            return category, {"glance": glance_of(samples), "answer": answer, "truth": samples["truth"]}
+
+        content, figures = fit_shortcut(lesson, min(recipe.steps // 100, 1000), min(recipe.steps // 8, 12_000), recipe)
+        return {SHORTCUT: content}, {"shortcut": figures}
 
 
 def _hard_ones(truth: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -10,8 +10,9 @@ from runtime.device import Array, here, per_item
 from runtime.engine import DOUBT, Advance
 from runtime.geometry import LINE, TINY, F, dot, scaled
 from runtime.jit import spans
-from runtime.pyramid.fits import ASPECT, SMOOTH, THICKNESS
+from runtime.pyramid.fits import ASPECT, NEIGHBOURS, SMOOTH, THICKNESS
 from runtime.pyramid.levels import LEVELS, Level, build_levels
+from runtime.pyramid.shortcut import Shortcut
 from runtime.pyramid.tokens import BATCH, ancestors_of, describe
 from runtime.tree import Tree
 
@@ -24,39 +25,43 @@ _FLAT_LEVELS = 4
 class PyramidEngine:
     support = 50_000
     bytes_per_point = 330
-    seconds_per_point = 5e-6
+    seconds_per_point = 3e-6
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, shortcut: Shortcut | None = None) -> None:
+        self._backend, self._shortcut = backend, shortcut
 
     def predict(self, tree: Tree, slots: Array, out: Array, advance: Advance) -> None:
         levels, batch = build_levels(tree), here().batch_size(BATCH, MOST_IN_A_BATCH, BYTES_IN_A_BATCH)
         for done in here().map(
-            lambda span: self._predict(levels, slots[span], batch, out), spans(len(slots), 64 * batch)
+            lambda span: self._predict(levels, slots[span], batch, out), spans(len(slots), 90 * batch)
         ):
             advance(done)
 
     def _predict(self, levels: tuple[Level, ...], slots: Array, batch: int, out: Array) -> int:
+        """Each step answers for the points that it is sure of, and leaves the others to the next."""
         xp, ancestors = here().xp, ancestors_of(levels, slots)
-        needs_network = xp.empty(len(slots), np.bool_)
-        here().each(_triage, len(slots), levels, ancestors, out, needs_network)
-        ancestors, frames, answers = ancestors[:, needs_network], [], []
-        for span in spans(ancestors.shape[1], batch):
-            patches = describe(levels, ancestors[:, span])
-            frames.append(patches.frames)
-            answers.append(self._backend(patches.tokens, patches.summary))
-        if answers:
-            local, doubt = (xp.concatenate(each) for each in zip(*answers, strict=True))
-            here().each(
-                _finish,
-                ancestors.shape[1],
-                xp.ascontiguousarray(ancestors[0]),
-                xp.concatenate(frames, 2),
-                local,
-                doubt,
-                out,
-            )
+        is_open = xp.empty(len(slots), np.bool_)
+        here().each(_triage, len(slots), levels, ancestors, out, is_open)
+        ancestors = xp.compress(is_open, ancestors, 1)
+        if self._shortcut and ancestors.size:
+            (is_open,) = _answer(levels, ancestors, 15 * batch, 1, self._shortcut, out)
+            ancestors = xp.compress(is_open[: ancestors.shape[1]], ancestors, 1)
+        if ancestors.size:
+            _answer(levels, ancestors, batch, NEIGHBOURS, lambda each: self._backend(each.tokens, each.summary), out)
         return len(slots)
+
+
+def _answer(levels: Any, ancestors: Array, batch: int, nodes: int, network: Any, out: Array) -> list[Array]:
+    """Write a network's normals and doubts, and return its further outputs."""
+    xp, frames, answers = here().xp, [], []
+    for span in spans(ancestors.shape[1], batch):
+        patches = describe(levels, ancestors[:, span], nodes)
+        frames.append(patches.frames)
+        answers.append(network(patches))
+    local, doubt, *further = (xp.concatenate(each) for each in zip(*answers, strict=True))
+    slots = xp.ascontiguousarray(ancestors[0])
+    here().each(_finish, len(slots), slots, xp.concatenate(frames, 2), local, doubt, out)
+    return further
 
 
 @per_item

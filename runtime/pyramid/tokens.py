@@ -42,13 +42,14 @@ def ancestors_of(levels: tuple[Level, ...], slots: Array) -> Array:
     return here().xp.stack(chain)
 
 
-def describe(levels: tuple[Level, ...], ancestors: Array) -> Patches:
+def describe(levels: tuple[Level, ...], ancestors: Array, nodes: int = NEIGHBOURS) -> Patches:
+    """With `nodes` of 1, only the ancestors themselves have tokens."""
     size, xp = padded(ancestors.shape[1]), here().xp
-    nodes = xp.zeros((LEVELS, size), np.int32)
-    nodes[:, : ancestors.shape[1]] = ancestors
-    shapes = (1, LEVELS * FEATURES, NEIGHBOURS, size), (1, FEATURES, 1, size), (3, 3, size)
+    chains = xp.zeros((LEVELS, size), np.int32)
+    chains[:, : ancestors.shape[1]] = ancestors
+    shapes = (1, LEVELS * FEATURES, nodes, size), (1, FEATURES, 1, size), (3, 3, size)
     patches = Patches(*(xp.empty(shape, F) for shape in shapes))
-    here().each(_describe, size, levels, nodes, patches, scratch=Scratch(LEVELS, LEVELS * NEIGHBOURS))
+    here().each(_describe, size, levels, chains, nodes, patches, scratch=Scratch(LEVELS, LEVELS * NEIGHBOURS))
     return patches
 
 
@@ -134,7 +135,7 @@ def _growth(radii: Any, level: int) -> Any:
 
 
 @per_lanes
-def _describe(start: int, scratch: Any, levels: Any, ancestors: Any, patches: Any) -> None:
+def _describe(start: int, scratch: Any, levels: Any, ancestors: Any, nodes: int, patches: Any) -> None:
     radii, lists, size = scratch.floats, scratch.ints, ancestors.shape[1]
     for level in range(LEVELS):
         around = load_rows(levels[level].neighbours, load(ancestors, level * size + start))
@@ -143,8 +144,8 @@ def _describe(start: int, scratch: Any, levels: Any, ancestors: Any, patches: An
     frame, firmness = _frame(levels, point, lists, radii)
     for level in range(LEVELS):
         shrink = F(1) / load(radii, level * WIDTH)
-        for j in range(NEIGHBOURS):
+        for j in range(nodes):
             token = _token(_node(levels, lists, level, j), point, frame, shrink)
-            store_columns(patches.tokens, (level * FEATURES * NEIGHBOURS + j) * size + start, NEIGHBOURS * size, token)
+            store_columns(patches.tokens, (level * FEATURES * nodes + j) * size + start, nodes * size, token)
     store_columns(patches.summary, start, size, _summary(point, frame, firmness, radii))
     store_columns(patches.frames, start, size, frame[0] + frame[1] + frame[2])
