@@ -11,10 +11,11 @@ from contextvars import ContextVar
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, TypeVar
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import register_jitable
 
 log = logging.getLogger(__name__)
@@ -51,9 +52,18 @@ def with_cache(compiled: Any, numba_cache: type) -> Any:
             return signature, codegen.magic_tuple(), _sources_digest()
 
         def load_overload(self, signature: Any, context: Any) -> Any:
-            if (loaded := super().load_overload(signature, context)) is None:
-                _announce_compiling()
-            return loaded
+            # A file for each key: workers that share one can number two versions alike, and run the wrong one.
+            name = hashlib.sha256(str(self._index_key(signature, context.codegen())).encode()).hexdigest()[:16]
+            self._cache_file = IndexDataCacheFile(self.cache_path, f"{self._impl.filename_base}-{name}", name)
+            # Numba would first load its whole compiler, SciPy included, of which the CPU's kernels call nothing.
+            load = self._load_overload if numba_cache is FunctionCache else super().load_overload
+            with suppress(OSError, EOFError, UnpicklingError):  # a damaged file is compiled again
+                if (loaded := load(signature, context)) is not None:
+                    return loaded
+            with suppress(OSError):
+                self._cache_file.flush()
+            _announce_compiling()
+            return None
 
         def save_overload(self, signature: Any, data: Any) -> None:
             with suppress(OSError):  # a full disk must not stop the job

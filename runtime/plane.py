@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from runtime.device import Array, here, per_item, per_lanes
+from runtime.device import Array, Scratch, here, per_item, per_lanes
 from runtime.engine import Advance
 from runtime.geometry import LINE, F, eigen, either, plus, plus_outer
-from runtime.lanes import load, padded, store_columns
+from runtime.jit import inline, spans
+from runtime.lanes import WIDTH, load, padded, store_columns
+from runtime.search import stack_size, walk
 from runtime.tree import Tree, position
 
 
@@ -15,37 +17,63 @@ class PlaneEngine:
     """Its doubt is the surface variation, which PDAL calls curvature: the least variance over the sum of all three."""
 
     bytes_per_point = 110
-    seconds_per_point = 3e-7
+    seconds_per_point = 2.5e-7
 
     def __init__(self, k: int) -> None:
         self.k, self.support = k, 4 * k
 
     def predict(self, tree: Tree, slots: Array, out: Array, advance: Advance) -> None:
-        def fit(some: Any, neighbours: Array) -> None:
-            out[some] = fit_planes(tree, neighbours)[:4].T
+        device, k = here(), min(self.k, tree.size)
 
-        for done, _ in here().neighbourhoods(tree, slots, min(self.k, tree.size), fit, ordered=False):
-            advance(done)
+        def fit(some: Any, neighbours: Array) -> None:
+            rows = np.arange(some.start, some.stop, dtype=np.int32) if isinstance(some, slice) else some
+            device.each(_store, len(rows), rows, _fitted(tree, neighbours), out)
+
+        if device.name == "cpu":
+            for done, _ in device.neighbourhoods(tree, slots, k, fit, ordered=False):
+                advance(done)
+            return
+        # A GPU's threads each search alone, and need never write their neighbours out.
+        for span in spans(len(slots), device.batch_size(WIDTH, 1 << 24, 12 * k + 256)):
+            count, scratch = span.stop - span.start, Scratch(0, k + stack_size(tree), k)
+            device.each(_search_and_fit, count, tree, slots[span], k, out, scratch=scratch)
+            advance(count)
 
 
 def fit_planes(tree: Tree, neighbours: Array) -> Array:
     """(6, Q) for (Q, k) slots: the unit normal, zero on a line; then the ascending shares of the variance."""
+    return _fitted(tree, neighbours)[:, : len(neighbours)]
+
+
+def _fitted(tree: Tree, neighbours: Array) -> Array:
     device = here()
     fits = device.xp.zeros((6, padded(len(neighbours))), F)
     device.each(_sum_moments, len(neighbours), tree.xyz, neighbours, fits)
     device.each(_solve, len(neighbours), fits)
-    return fits[:, : len(neighbours)]
+    return fits
+
+
+@inline
+def _moments(xyz: Any, slots: Any, k: int) -> Any:
+    centre, total, moments = position(xyz, np.uint32(slots[0])), (0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    for j in range(np.uint64(k)):
+        offset = plus(position(xyz, np.uint32(slots[j])), centre, -1.0)
+        total, moments = plus(total, offset, 1.0), plus_outer(moments, offset, 1.0)
+    xx, yy, zz, xy, xz, yz = plus_outer(moments, total, -1.0 / k)
+    return F(xx), F(yy), F(zz), F(xy), F(xz), F(yz)
+
+
+@inline
+def _plane(moments: Any) -> Any:
+    shares, normal, _wide, _long = eigen(moments)
+    return either(shares[1] > LINE * shares[2], normal, (F(0), F(0), F(0))) + shares
 
 
 @per_item
 def _sum_moments(i: int, _: Any, xyz: Any, neighbours: Any, fits: Any) -> None:
-    centre, k = position(xyz, neighbours[i, 0]), neighbours.shape[1]
-    total, moments = (0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-    for j in range(np.uint64(k)):
-        offset = plus(position(xyz, np.uint32(neighbours[i, j])), centre, -1.0)
-        total, moments = plus(total, offset, 1.0), plus_outer(moments, offset, 1.0)
-    for element, moment in enumerate(plus_outer(moments, total, -1.0 / k)):
-        fits[element, i] = moment
+    moments = _moments(xyz, neighbours[i], neighbours.shape[1])
+    for element in range(6):
+        fits[element, np.uint64(i)] = moments[element]
 
 
 @per_lanes
@@ -53,5 +81,18 @@ def _solve(start: int, _: Any, fits: Any) -> None:
     stride = fits.shape[1]
     diagonal = load(fits, start), load(fits, stride + start), load(fits, 2 * stride + start)
     others = load(fits, 3 * stride + start), load(fits, 4 * stride + start), load(fits, 5 * stride + start)
-    shares, normal, _wide, _long = eigen(diagonal + others)
-    store_columns(fits, start, stride, either(shares[1] > LINE * shares[2], normal, (F(0), F(0), F(0))) + shares)
+    store_columns(fits, start, stride, _plane(diagonal + others))
+
+
+@per_item
+def _store(i: int, _: Any, slots: Any, fits: Any, out: Any) -> None:
+    slot = np.uint32(slots[i])
+    out[slot, 0], out[slot, 1], out[slot, 2], out[slot, 3] = fits[0, i], fits[1, i], fits[2, i], fits[3, i]
+
+
+@per_item
+def _search_and_fit(i: int, scratch: Any, tree: Any, slots: Any, k: int, out: Any) -> None:
+    walk(tree, position(tree.xyz, slots[i]), k, scratch.ints, scratch.longs, scratch.ints[k:])
+    plane = _plane(_moments(tree.xyz, scratch.ints, k))
+    for column in range(4):
+        out[slots[i], column] = plane[column]

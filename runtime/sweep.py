@@ -6,15 +6,16 @@ distances are too close for that precision to tell apart, the exact keys decide.
 """
 
 import math
+import threading
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from runtime.geometry import F, plus, scaled
-from runtime.jit import inline, kernel, spans
+from runtime.jit import inline, kernel, spans, thread_count
 from runtime.lanes import (
     WIDTH,
     append,
@@ -30,7 +31,7 @@ from runtime.lanes import (
     to_float32,
     where,
 )
-from runtime.search import box_gap, exact_key, interval_gap, stack_for, walk
+from runtime.search import box_gap, exact_key, interval_gap, stack_size, walk
 from runtime.tree import CHILD, END, FIRST, LEAF_SIZE, Tree, position
 
 U = np.uint64  # an unsigned index spares Numba's test for a negative one
@@ -43,7 +44,7 @@ _TOO_FEW, _HOPELESS = 0, -1
 
 def leaf_groups(tree: Tree, k: int) -> Iterator[NDArray[np.int32]]:
     """Runs of leaves whose neighbour lists fit in a core's cache."""
-    return (tree.leaves[span] for span in spans(len(tree.leaves), max(4, (1 << 18) // (LEAF_SIZE * k))))
+    return (tree.leaves[span] for span in spans(len(tree.leaves), max(4, (1 << 19) // (LEAF_SIZE * k))))
 
 
 def slot_span(tree: Tree, leaves: NDArray[np.int32]) -> slice:
@@ -75,24 +76,32 @@ def neighbours_in(
     Unless `ordered`, neighbours at nearly the same distance may be swapped.
     """
     room = padded(k + k // 3 + 24)
-    candidates, lists = 4096 + 32 * k + 3 * WIDTH, WIDTH * (room + WIDTH)
-    (sizes, doubts), (limits, slacks) = np.zeros((2, WIDTH), np.int32), np.zeros((2, WIDTH), F)
-    scratch = _Scratch(
-        np.empty((6, candidates // 4)),
-        *np.empty((2, candidates // 4), np.int32),
-        _aligned(3 * candidates, F).reshape(3, -1),
-        _aligned(candidates, np.int32),
-        _aligned(lists, F).reshape(-1, WIDTH),
-        _aligned(lists, np.int32),
-        sizes,
-        limits,
-        slacks,
-        doubts,
-        _aligned(WIDTH * room, np.int32).reshape(room, WIDTH),
-        np.empty(room, np.int64),
-        stack_for(tree),
-    )
+    scratch = _scratch_for(threading.get_ident(), room, stack_size(tree))
     _sweep(tree, leaves, found, ordered, scratch, _sorting_network(room), (1 << (room - 1).bit_length()) - 1)
+
+
+@lru_cache(maxsize=2 * thread_count())
+def _scratch_for(_thread: int, room: int, stack: int) -> _Scratch:
+    """Kept for each thread: making it holds the GIL for a tenth as long as a sweep takes."""
+    candidates, lists = 32 * room + 2048 + 3 * WIDTH, WIDTH * (room + WIDTH)
+    (sizes, doubts), (limits, slacks) = np.zeros((2, WIDTH), np.int32), np.zeros((2, WIDTH), F)
+    district_leaves, near_leaves = np.empty((2, candidates // 4), np.int32)
+    return _Scratch(
+        district=np.empty((6, candidates // 4)),
+        district_leaves=district_leaves,
+        near_leaves=near_leaves,
+        xyz=_aligned(3 * candidates, F).reshape(3, -1),
+        slots=_aligned(candidates, np.int32),
+        distances=_aligned(lists, F).reshape(-1, WIDTH),
+        listed_slots=_aligned(lists, np.int32),
+        sizes=sizes,
+        limits=limits,
+        slacks=slacks,
+        doubts=doubts,
+        keys=_aligned(WIDTH * room, np.int32).reshape(room, WIDTH),
+        exact=np.empty(room, np.int64),
+        stack=np.empty(stack, np.int32),
+    )
 
 
 def _aligned(size: int, dtype: Any) -> NDArray[Any]:

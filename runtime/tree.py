@@ -1,15 +1,19 @@
 """A kd tree over the distinct, finite points of a cloud."""
 
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from runtime.errors import InputError
-from runtime.jit import in_parallel, inline, kernel, thread_count
+from runtime.jit import in_parallel, inline, kernel, spans, thread_count
 from runtime.lanes import WIDTH, append, count, counting_from, load, store
 
 LEAF_SIZE = 2 * WIDTH
+_BRANCH = 1 << 14
 MAX_POINTS = 2**31 - 4 * WIDTH
 FARTHEST = 1e15
 """A coordinate past this is a no-data mark, not a position: squared distances to it would overflow float32."""
@@ -36,35 +40,84 @@ def build_tree(points: NDArray[np.float64]) -> Tree:
     if total > MAX_POINTS:
         raise InputError(f"{total:,} points are more than the {MAX_POINTS:,} that one array may hold")
     xyz, rows = np.empty((3, total + 2 * WIDTH)), np.empty(total + 2 * WIDTH, np.int32)
-    slots = np.empty(total, np.int32)
-    placed = _load_positions(np.ascontiguousarray(points, np.float64), xyz, rows)
+    points, parts = np.ascontiguousarray(points, np.float64), spans(total, 1 << 18)
+    counts = in_parallel(lambda span: _load_positions(points, span.start, span.stop, xyz, rows), parts)
+    placed = _close_gaps([span.start for span in parts], list(counts), *xyz, rows)[-1]
 
-    trunk, trunk_boxes, trunk_depth = _grown(xyz, rows, 0, placed, max(placed // (4 * thread_count()), 1 << 14))
-    tips = np.flatnonzero(trunk[:, CHILD] == 0)
-    tips = tips[np.argsort(trunk[tips, FIRST])]
-    branches = list(in_parallel(lambda tip: _grown(xyz, rows, trunk[tip, FIRST], trunk[tip, END], LEAF_SIZE), tips))
-    offset = len(trunk)
-    for tip, (branch, _, _) in zip(tips, branches, strict=True):
-        branch[branch[:, CHILD] > 0, CHILD] += offset - 1
-        trunk[tip] = branch[0]
-        offset += len(branch) - 1
-    nodes = np.concatenate([trunk, *(branch[1:] for branch, _, _ in branches)])
-    boxes = np.concatenate([trunk_boxes, *(boxes[1:] for _, boxes, _ in branches)])
-    leaves = np.flatnonzero(nodes[:, CHILD] == 0).astype(np.int32)
-    leaves = leaves[np.argsort(nodes[leaves, FIRST])]
+    # Nodes are halved side by side until there are enough for all threads to grow a branch each, in their caches.
+    trunk, largest = (
+        _grown(xyz, rows, 0, placed, max(placed - 1, _BRANCH)),
+        max(placed // (4 * thread_count()), _BRANCH),
+    )
+    while len(tips := _tips(trunk, larger_than=largest)):
+        trunk = _grafted(trunk, tips, [*in_parallel(partial(_halved, xyz, rows), trunk.nodes[tips])])
+    hashes, places = np.zeros(total + 2 * WIDTH, np.int32), np.empty(total, np.int32)
 
-    hashes = np.zeros(total + 2 * WIDTH, np.int32)
-    if placed < total:
-        slots.fill(-1)
-    size = _merge_copies(xyz, xyz.view(np.uint64), rows, nodes, leaves, hashes, slots)
-    if placed < total:
-        slots[slots < 0] = size
+    def branch(node: NDArray[np.int32]) -> tuple[_Growth, int]:
+        grown = _grown(xyz, rows, node[FIRST], node[END], LEAF_SIZE)
+        end = _merge_copies(xyz, xyz.view(np.uint64), grown.nodes, _tips(grown), hashes, places)
+        return grown, end - int(node[FIRST])
+
+    tips = _tips(trunk)
+    branches, sizes = zip(*in_parallel(branch, trunk.nodes[tips]), strict=True)
+    firsts, ends, _ = trunk.nodes[tips].T.tolist()
+    *starts, size = _close_gaps(firsts, sizes, *xyz, hashes)
+    slots = np.empty(total, np.int32) if placed == total else np.full(total, size, np.int32)
+
+    def number(i: int) -> None:
+        branches[i].nodes[:, FIRST : END + 1] -= firsts[i] - starts[i]
+        _scatter(places[firsts[i] : ends[i]], firsts[i] - starts[i], rows[firsts[i] : ends[i]], slots)
+
+    for _ in in_parallel(number, range(len(tips))):
+        pass
+    whole = _grafted(trunk, tips, branches)
     xyz[:, size : size + 2 * WIDTH] = 0
-    return Tree(xyz, hashes, nodes, boxes, leaves, slots, size, trunk_depth + max(depth for _, _, depth in branches))
+    return Tree(xyz, hashes, whole.nodes, whole.boxes, _tips(whole), slots, size, whole.depth)
 
 
-def _grown(xyz: NDArray[Any], rows: NDArray[Any], first: int, end: int, leaf_size: int) -> tuple[Any, Any, int]:
-    """The nodes, boxes and depth of a tree over the points `first:end`, which it reorders."""
+class _Growth(NamedTuple):
+    nodes: NDArray[np.int32]
+    boxes: NDArray[np.float64]
+    depth: int  # at most
+
+
+def _tips(growth: _Growth, larger_than: int | None = None) -> NDArray[np.int32]:
+    """The nodes that have no children, in slot order; or those of them that are large, and can be halved."""
+    nodes, boxes, _ = growth
+    tips = np.flatnonzero(nodes[:, CHILD] == 0).astype(np.int32)
+    if larger_than:
+        tips = tips[(nodes[tips, END] - nodes[tips, FIRST] > larger_than) & (boxes[tips, :3] < boxes[tips, 3:]).any(1)]
+    return tips[np.argsort(nodes[tips, FIRST])]
+
+
+def _grafted(trunk: _Growth, tips: NDArray[np.int32], branches: Sequence[_Growth]) -> _Growth:
+    offset = len(trunk.nodes) - 1
+    for tip, (nodes, _, _) in zip(tips, branches, strict=True):
+        nodes[:, CHILD] += np.int32(offset) * (nodes[:, CHILD] > 0)
+        trunk.nodes[tip] = nodes[0]
+        offset += len(nodes) - 1
+    return _Growth(
+        np.concatenate([trunk.nodes, *(each.nodes[1:] for each in branches)]),
+        np.concatenate([trunk.boxes, *(each.boxes[1:] for each in branches)]),
+        trunk.depth - 1 + max(each.depth for each in branches),
+    )
+
+
+def _close_gaps(firsts: Sequence[int], sizes: Sequence[int], *columns: NDArray[Any]) -> list[int]:
+    """Move runs of items up against one another. Returns where each now begins, and where the last ends."""
+    starts = [0, *accumulate(sizes)]
+    for first, start, size in zip(firsts, starts, sizes, strict=False):
+        for column in columns if start < first else ():
+            column[start : start + size] = column[first : first + size]
+    return starts
+
+
+def _halved(xyz: NDArray[Any], rows: NDArray[Any], node: NDArray[np.int32]) -> _Growth:
+    return _grown(xyz, rows, node[FIRST], node[END], int(node[END] - node[FIRST]) - 1)
+
+
+def _grown(xyz: NDArray[Any], rows: NDArray[Any], first: int, end: int, leaf_size: int) -> _Growth:
+    """A tree over the points `first:end`, which it reorders."""
     first, end = int(first), int(end)
     spare, spare_rows = np.empty((3, end - first + WIDTH)), np.empty(end - first + WIDTH, np.int32)
     room = 8 * (end - first) // leaf_size + 64
@@ -73,7 +126,7 @@ def _grown(xyz: NDArray[Any], rows: NDArray[Any], first: int, end: int, leaf_siz
         nodes[0, FIRST], nodes[0, END] = first, end
         used, depth = _grow(xyz, rows, leaf_size, nodes, boxes, pending, spare, spare_rows)
         if used:
-            return nodes[:used], boxes[:used], depth
+            return _Growth(nodes[:used], boxes[:used], depth)
         room *= 4
 
 
@@ -83,13 +136,13 @@ def position(xyz: Any, slot: int) -> Any:
 
 
 @kernel
-def _load_positions(points: Any, xyz: Any, rows: Any) -> int:
-    placed = 0
-    for row in range(len(points)):
+def _load_positions(points: Any, first: int, end: int, xyz: Any, rows: Any) -> int:
+    placed = first
+    for row in range(np.uint64(first), np.uint64(end)):
         x, y, z = points[row, 0] + 0.0, points[row, 1] + 0.0, points[row, 2] + 0.0  # -0.0 must hash as 0.0
         xyz[0, placed], xyz[1, placed], xyz[2, placed], rows[placed] = x, y, z, row
         placed += (abs(x) <= FARTHEST) & (abs(y) <= FARTHEST) & (abs(z) <= FARTHEST)
-    return placed
+    return placed - first
 
 
 @inline
@@ -183,9 +236,9 @@ def hash_of(bits: Any, slot: int) -> Any:
 
 
 @kernel
-def _merge_copies(xyz: Any, bits: Any, rows: Any, nodes: Any, leaves: Any, hashes: Any, slots: Any) -> int:
-    """Hash the points and close up the copies, which always share a leaf. Returns the number of slots."""
-    size = 0
+def _merge_copies(xyz: Any, bits: Any, nodes: Any, leaves: Any, hashes: Any, places: Any) -> int:
+    """Hash the points and close up the copies, which always share a leaf. Notes where each went; returns the end."""
+    size = np.int64(nodes[0, FIRST])
     for leaf in leaves:
         first, end, begin = nodes[leaf, FIRST], nodes[leaf, END], size
         for i in range(np.uint64(first), np.uint64(end)):
@@ -200,7 +253,13 @@ def _merge_copies(xyz: Any, bits: Any, rows: Any, nodes: Any, leaves: Any, hashe
             while slot < size and not (xyz[0, slot] == x and xyz[1, slot] == y and xyz[2, slot] == z):
                 slot += np.uint64(1)
             xyz[0, slot], xyz[1, slot], xyz[2, slot], hashes[slot] = x, y, z, hashes[i]
-            slots[rows[i]] = slot
+            places[i] = slot
             size += slot == size
         nodes[leaf, FIRST], nodes[leaf, END] = begin, size
     return size
+
+
+@kernel
+def _scatter(places: Any, shift: int, rows: Any, slots: Any) -> None:
+    for i in range(np.uint64(len(rows))):
+        slots[np.uint32(rows[i])] = places[i] - shift
