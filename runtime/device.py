@@ -69,6 +69,8 @@ def per_lanes(body: Callable[..., None]) -> Work:
 class Device(ABC):
     name: str
     xp: Any
+    tiles_at_once = 1
+    """How many large tiles keep it busy. A GPU needs others to be decoded, copied and written meanwhile."""
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""A CUDA device. Its work is queued on one stream, so the host runs ahead, and nothing but results comes back."""
+"""A CUDA device. Its work is queued on a stream, so the host runs ahead, and nothing but results comes back."""
 
 import threading
 from abc import abstractmethod
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from runtime.device import Array, Device, Scratch, Work, per_item
+from runtime.device import Array, Device, Scratch, Work, here, per_item
 from runtime.errors import EngineError
 from runtime.gpu.kernels import cuda, is_local, kernel_of
 from runtime.gpu.tree import sorted_tree
@@ -93,11 +93,15 @@ def _walk_one(i: int, scratch: Any, tree: Any, positions: Any, found: Any) -> No
 
 
 class Gpu(CudaThreads):
-    """CuPy's current device. Threads take turns, because they share its stream and its engines' contexts."""
+    """CuPy's current device. Threads take turns in `active`, because they share its stream and its engines' contexts.
+
+    Copies outside `active` have a stream of their own, so one tile comes or goes while another is worked on.
+    """
+
+    tiles_at_once = 3
 
     def __init__(self) -> None:
         import cupy
-        import cupyx
 
         self.xp, self._device, self._lock = cupy, cupy.cuda.Device(), threading.RLock()
         self.stream = cupy.cuda.Stream(non_blocking=True)
@@ -106,12 +110,20 @@ class Gpu(CudaThreads):
             self._device.id,
             f"{properties['name'].decode()} (sm_{self._device.compute_capability})",
         )
-        self._stages = [cupyx.empty_pinned(_STAGE_BYTES, np.uint8) for _ in range(2)]
+        self._within, self._beside = _Ferry(cupy, self.stream), _Ferry(cupy, cupy.cuda.Stream(non_blocking=True))
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        with self._lock, self._in_use(), cuda.gpus[self.ordinal], self.stream, super().active():
+            try:
+                yield
+            finally:
+                self.stream.synchronize()  # the other stream may now read the results, and reuse the inputs' memory
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
         try:
-            with self._lock, self._device, cuda.gpus[self.ordinal], self.stream, super().active():
+            with self._device:
                 yield
         except self.xp.cuda.memory.OutOfMemoryError as error:
             raise EngineError(f"{self.model} is out of memory; give a smaller memory budget") from error
@@ -130,29 +142,52 @@ class Gpu(CudaThreads):
             return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
         return cuda.as_cuda_array(value, sync=False) if isinstance(value, self.xp.ndarray) else value
 
+    def _ferry(self) -> "_Ferry":
+        return self._within if here() is self else self._beside
+
     def upload(self, array: np.ndarray) -> Array:
-        """Through two pinned buffers: the host fills one while the other is on its way."""
-        source, result = np.ascontiguousarray(array).reshape(-1).view(np.uint8), self.xp.empty(array.shape, array.dtype)
-        target, sent = result.reshape(-1).view(np.uint8), [self.stream.record() for _ in self._stages]
-        for number, span in enumerate(spans(len(source), _STAGE_BYTES)):
-            stage = self._stages[number % 2][: span.stop - span.start]
-            sent[number % 2].synchronize()
-            stage[:] = source[span]
-            target[span].set(stage, self.stream)
-            sent[number % 2] = self.stream.record()
+        with self._in_use():
+            return self._ferry().upload(array)
+
+    def download(self, array: Array) -> np.ndarray:
+        with self._in_use():
+            return self._ferry().download(array)
+
+
+class _Ferry:
+    """Copies on one stream through two pinned buffers: the host works on one while the other is on its way."""
+
+    def __init__(self, cupy: Any, stream: Any) -> None:
+        import cupyx
+
+        self._cupy, self._stream, self._lock = cupy, stream, threading.Lock()
+        self._stages = [cupyx.empty_pinned(_STAGE_BYTES, np.uint8) for _ in range(2)]
+
+    def upload(self, array: np.ndarray) -> Array:
+        source = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        with self._lock, self._stream as stream:
+            result = self._cupy.empty(array.shape, array.dtype)
+            target, sent = result.reshape(-1).view(np.uint8), []
+            for number, span in enumerate(spans(len(source), _STAGE_BYTES)):
+                stage = self._stages[number % 2][: span.stop - span.start]
+                if number >= 2:
+                    sent[number - 2].synchronize()
+                stage[:] = source[span]
+                target[span].set(stage, stream)
+                sent.append(stream.record())
+            stream.synchronize()
         return result
 
     def download(self, array: Array) -> np.ndarray:
-        """The host empties one pinned buffer while the other is filling."""
-        source, result = self.xp.ascontiguousarray(array).reshape(-1).view(np.uint8), np.empty(array.shape, array.dtype)
+        result = np.empty(array.shape, array.dtype)
         target, arriving = result.reshape(-1).view(np.uint8), []
-        for number, span in enumerate(parts := spans(len(target), _STAGE_BYTES)):
-            stage = source[span].get(
-                self.stream, out=self._stages[number % 2][: span.stop - span.start], blocking=False
-            )
-            arriving.append((span, stage, self.stream.record()))
-            while len(arriving) > (number < len(parts) - 1):
-                place, content, event = arriving.pop(0)
-                event.synchronize()
-                target[place] = content
+        with self._lock, self._stream as stream:
+            source = self._cupy.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            for number, span in enumerate(parts := spans(len(target), _STAGE_BYTES)):
+                stage = self._stages[number % 2][: span.stop - span.start]
+                arriving.append((span, source[span].get(stream, out=stage, blocking=False), stream.record()))
+                while len(arriving) > (number < len(parts) - 1):
+                    place, content, event = arriving.pop(0)
+                    event.synchronize()
+                    target[place] = content
         return result

@@ -4,6 +4,7 @@ python -m tests.gpu.kernels simulate    (under NUMBA_ENABLE_CUDASIM=1) compare e
 python -m tests.gpu.kernels compile     compile each kernel to PTX for sm_90
 """
 
+import io
 import sys
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -21,6 +22,7 @@ from runtime.pff.patches import cut_patches
 from runtime.plane import PlaneEngine
 from runtime.pyramid.engine import PyramidEngine
 from runtime.pyramid.levels import build_levels
+from runtime.pyramid.shortcut import HIDDEN, INPUTS, OUTPUTS, Shortcut
 from runtime.pyramid.tokens import ancestors_of, describe
 from runtime.tree import build_tree
 from runtime.ugd.engine import UgdEngine
@@ -37,6 +39,15 @@ def cloud(count):
 def echo_pyramid(tokens, summary):
     """Stands in for a network, with an answer that depends on its inputs."""
     return here().xp.ascontiguousarray(tokens[0, 16:19, 1].T), summary[0, 0, 0]
+
+
+def random_shortcut():
+    rng, shapes = (
+        np.random.default_rng(0),
+        {"first": (INPUTS, HIDDEN), "second": (HIDDEN, HIDDEN), "third": (HIDDEN, OUTPUTS)},
+    )
+    np.savez(content := io.BytesIO(), **{name: rng.normal(0, 0.1, (a + 1, b)) for name, (a, b) in shapes.items()})
+    return content.getvalue()
 
 
 def echo_pff(points, graph):
@@ -60,6 +71,9 @@ def results(device, count):
             tokens[0, :32],
             tokens.reshape(5, 16, -1)[:, [0, 1, 2, 3, 8, 9, 10, 12, 13]],
         )
+        glances = describe(levels, ancestors_of(levels, rows[:16]), 1)
+        glances.tokens[:] = device.upload(np.random.default_rng(0).normal(size=glances.tokens.shape))
+        found["shortcut"] = device.xp.column_stack(Shortcut(random_shortcut())(glances))
         for size in (32, 2 * count // 4 * 4 if count < 400 else 800):
             patches = cut_patches(tree, rows[:1], size)
             found[f"patch of {size}"], found[f"graph of {size}"] = patches.points, patches.graph

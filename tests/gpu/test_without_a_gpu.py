@@ -32,13 +32,13 @@ def run_kernels(mode, **environment):
 
 
 def test_kernels_agree_with_the_cpu_in_the_simulator():
-    assert run_kernels("simulate", NUMBA_ENABLE_CUDASIM="1") == "17 results agree\n"
+    assert run_kernels("simulate", NUMBA_ENABLE_CUDASIM="1") == "18 results agree\n"
 
 
 def test_kernels_compile_for_hopper_and_the_heavy_ones_avoid_float64():
     precisions = dict(line.split() for line in run_kernels("compile").splitlines())
     assert len(precisions) == 19
-    heavy = "pyramid.fits._fit", "pyramid.tokens._describe", "pff.patches._link", "plane._solve"
+    heavy = "pyramid.fits._fit", "pyramid.tokens._describe", "pff.patches._link", "pyramid.shortcut._answer"
     assert {precisions[f"runtime.{name}"] for name in heavy} == {"float32"}
 
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from runtime.jit import limited_threads
 from runtime.search import nearest
 from runtime.sweep import leaf_groups, neighbours_in, slot_span
 from runtime.tree import build_tree
@@ -27,10 +28,10 @@ LAYOUTS = {
 }
 
 
-def swept(tree, k):
+def swept(tree, k, ordered=True):
     found = np.empty((tree.size, k), np.int32)
     for run in leaf_groups(tree, k):
-        neighbours_in(tree, run, k, found[slot_span(tree, run)])
+        neighbours_in(tree, run, k, found[slot_span(tree, run)], ordered)
     return found
 
 
@@ -50,6 +51,23 @@ def test_both_routes_agree_with_brute_force(layout, seed, count, k):
     np.testing.assert_allclose(np.take_along_axis(squares, found, 1), np.sort(squares)[:, :k], rtol=2e-7)
     assert all(len(set(row)) == k for row in found)
     assert np.array_equal(found, nearest(tree, distinct, k))
+    assert np.array_equal(np.sort(swept(tree, k, ordered=False)), np.sort(found))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_large_cloud_with_gaps_and_copies_is_the_same_on_any_number_of_threads(layout):
+    rng = np.random.default_rng(3)
+    points = np.tile(LAYOUTS[layout](rng, 20_000).astype(float), (14, 1))
+    points[::1001] = np.nan
+    with limited_threads(1):
+        alone = build_tree(points)
+    with limited_threads(3):
+        tree = build_tree(points)
+    finite, k = np.isfinite(points[:, 0]), min(30, tree.size)
+    assert np.array_equal(tree.slots, alone.slots)
+    assert np.array_equal(tree.slots < tree.size, finite)
+    assert np.array_equal(tree.xyz.T[tree.slots[finite]], points[finite])
+    assert np.array_equal(swept(tree, k)[::20], nearest(tree, tree.xyz.T[: tree.size : 20], k))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
