@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runtime.atomic import atomic_output, check_output, make_folder
-from runtime.errors import EngineError
+from runtime.errors import EngineError, OutputError
 from runtime.shipped import SHIPPED
 
 FORMAT_VERSION = 1
@@ -58,14 +58,32 @@ def manifest_text(manifest: Manifest) -> str:
 
 
 def write_folder(path: Path, manifest: Manifest, files: dict[str, bytes], *, overwrite: bool) -> EngineFolder:
-    """Write the files, then a manifest that vouches for them: last, so that an unfinished folder is not an engine."""
+    """Write the files, then a manifest that vouches for them: last, so that an unfinished folder is not an engine.
+
+    Files that only a replaced manifest listed are removed. Nothing else in the folder is touched.
+    """
     manifest = replace(manifest, files={name: digest(content) for name, content in files.items()})
     make_folder(path)
     check_output(path / MANIFEST, overwrite=overwrite)
+    stale = _listed_files(path) - {*files, MANIFEST}
     for name, content in (files | {MANIFEST: manifest_text(manifest).encode()}).items():
         with atomic_output(path / name, overwrite=True) as temporary:
             temporary.write_bytes(content)
+    for name in stale:
+        try:
+            (path / name).unlink(missing_ok=True)
+        except OSError as error:
+            raise OutputError(f"{path / name} is of the old engine, and cannot be removed: {error.strerror}") from error
     return EngineFolder(path, manifest)
+
+
+def _listed_files(path: Path) -> set[str]:
+    """Those in the folder itself that its manifest lists; none if that is missing or damaged."""
+    try:
+        listed = json.loads((path / MANIFEST).read_text(encoding="utf-8"))["files"]
+        return {each.name for each in path.iterdir() if each.is_file()} & listed.keys()
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return set()
 
 
 def open_folder(path: Path, shipped: Sequence[str] = ("plane", *SHIPPED)) -> EngineFolder:
