@@ -31,14 +31,14 @@ def export(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object for each engine.")] = False,
 ) -> None:
     """Turn trained networks into engine folders, and check each against its network."""
-    from export.engines import export_engines
+    from export.engines import engine_name, export_engines
     from training.checkpoint import load_checkpoint
 
     loaded = [
         load_checkpoint(path)
         for path in (map(shipped_or_path, checkpoints) if checkpoints else sorted(MODELS.iterdir()))
     ]
-    if len({each.recipe.model for each in loaded}) < len(loaded):
+    if len(set(map(engine_name, loaded))) < len(loaded):
         raise InputError("two of the checkpoints are of one model, and would share a folder; export them separately")
     for checkpoint in loaded:
         for folder in export_engines(checkpoint, output, overwrite=overwrite, tensorrt=tensorrt):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from export.half import to_half
 from export.normals import export_pff, export_pyramid
@@ -14,12 +15,17 @@ from export.ugd import export_ugd
 from runtime.atomic import check_output
 from runtime.backends import Backend, OnnxCpu
 from runtime.device import CPU, Device
+from runtime.engine import unit
 from runtime.engines import Loaded, NoGpuError, build_engine, first_line, open_gpu
 from runtime.errors import InputError
 from runtime.folder import GRAPH, HALF_GRAPH, MANIFEST, WEIGHTS, EngineFolder, Manifest, digest, write_folder
 from runtime.gpu.plans import PLAN, build_plan, built_for, import_tensorrt
 from runtime.gpu.tensorrt import TensorRt
 from runtime.parity import HALF_PRECISION, SINGLE_PRECISION, Limit, measure_parity
+from runtime.pff.engine import Outputs
+from runtime.pff.field import FIELD, AngleField
+from runtime.pff.patches import cut_patches
+from runtime.tree import build_tree
 from training.checkpoint import Checkpoint
 from training.recipes import TASKS
 from training.simulator import simulate_scan
@@ -27,17 +33,23 @@ from training.simulator import simulate_scan
 log = logging.getLogger(__name__)
 
 EXPORTERS = {"pyramid": export_pyramid, "pff": export_pff, "ugd": export_ugd}
+"""By the name of the engine's folder."""
 _PARITY_SECONDS = 1.2
+
+
+def engine_name(checkpoint: Checkpoint) -> str:
+    """A head goes into the engine of the network that it builds on."""
+    return TASKS[checkpoint.recipe.model].builds_on or checkpoint.recipe.model
 
 
 def export_engines(
     checkpoint: Checkpoint, parent: Path, *, overwrite: bool = False, tensorrt: bool = True
 ) -> list[EngineFolder]:
     """Write a folder in `parent` for each engine that the checkpoint's network serves."""
-    model = checkpoint.recipe.model
-    if missing := set(TASKS[model].fitted_files) - set(checkpoint.fitted):
+    model = engine_name(checkpoint)
+    if missing := set(TASKS[checkpoint.recipe.model].fitted_files) - set(checkpoint.fitted):
         raise InputError(
-            f"this {model} run was cut off at step {checkpoint.progress.step}, before its {', '.join(missing)} was "
+            f"this run was cut off at step {checkpoint.progress.step}, before its {', '.join(missing)} was "
             "fitted; resume it with train-models, with --minutes 0 to fit that at once"
         )
     if (parent / model).exists():
@@ -45,7 +57,8 @@ def export_engines(
     # Matrices are stored in half precision, and rounded before the export so that graph and weights agree.
     weights = {name: each.half() if each.ndim > 1 else each for name, each in checkpoint.weights.items()}
     checkpoint = replace(checkpoint, weights=weights, optimiser={})
-    graph, manifests = EXPORTERS[model](checkpoint.network())
+    network: Any = checkpoint.network()
+    graph, manifests = EXPORTERS[model](network.trunk if checkpoint.progress.trunk else network)
     files = {
         GRAPH: graph,
         HALF_GRAPH: to_half(graph),
@@ -59,6 +72,8 @@ def export_engines(
     for manifest in manifests:
         manifest.training, manifest.calibration, manifest.plan = record, calibration, plan
         manifest.parity = _parity(manifest, files, TorchBackend(inference_network(checkpoint)), gpu)
+        if manifest.kind == "pff" and FIELD in files:
+            manifest.parity |= _field_parity(network, files)
     return [write_folder(parent / manifest.kind, manifest, files, overwrite=overwrite) for manifest in manifests]
 
 
@@ -83,8 +98,26 @@ def _add_plan(files: dict[str, bytes], kind: str, gpu: Any) -> dict[str, str]:
     return built_for(trt, gpu_model, digest(files[HALF_GRAPH]))
 
 
+def _sample_scan() -> NDArray[np.float64]:
+    return simulate_scan("drone", np.random.default_rng(0), points=20_000).points
+
+
+def _field_parity(network: Any, files: dict[str, bytes]) -> dict[str, Any]:
+    """The angles that the stored field reads from each graph's pooled vectors, against the network's."""
+    tree, rng, field = build_tree(_sample_scan()), np.random.default_rng(0), AngleField(files[FIELD])
+    patches = cut_patches(tree, rng.integers(tree.size, size=16), network.config.patch_points)[:2]
+    directions = unit(rng.standard_normal((16 * 32, 3), np.float32)).reshape(16, 32, 3)
+    (expected,) = TorchBackend(network)(Outputs(*TorchBackend(network.trunk)(*patches)).pooled, directions)
+
+    def measure(graph: str, limit: Limit) -> dict[str, float]:
+        angles = field.angles(Outputs(*OnnxCpu(files[graph])(*patches)).pooled, directions)
+        return limit.check(np.degrees(np.abs(angles - np.abs(expected))).ravel(), f"the field's angles on {graph}")
+
+    return {"field-fp32": measure(GRAPH, SINGLE_PRECISION), "field-fp16": measure(HALF_GRAPH, HALF_PRECISION)}
+
+
 def _parity(manifest: Manifest, files: dict[str, bytes], reference: Backend, gpu: Any) -> dict[str, Any]:
-    points = simulate_scan("drone", np.random.default_rng(0), points=20_000).points
+    points = _sample_scan()
 
     def measure(backend: Backend, device: Device, limit: Limit, name: str) -> dict[str, float]:
         pair = Loaded(build_engine(manifest, backend), device, name), Loaded(build_engine(manifest, reference), CPU, "")

@@ -10,6 +10,7 @@ from torch import nn
 from export.graph import to_onnx
 from runtime.folder import Manifest
 from runtime.parity import sample_terrain
+from runtime.pff.engine import Outputs
 from runtime.pff.patches import cut_patches
 from runtime.pyramid.levels import build_levels
 from runtime.pyramid.tokens import ancestors_of, describe
@@ -24,9 +25,9 @@ def export_pyramid(network: Any) -> tuple[bytes, list[Manifest]]:
 
 
 def export_pff(network: Any) -> tuple[bytes, list[Manifest]]:
-    size, outputs = network.config.patch_points, ["normal", "doubt", "neighbour_normals", "coplanarity"]
+    size = network.config.patch_points
     points, links, _, _ = cut_patches(build_tree(sample_terrain(100)), np.arange(2), size)
-    graph = to_onnx(_without_norms(network), {"points": points, "graph": links}, 0, outputs)
+    graph = to_onnx(_without_norms(network), {"points": points, "graph": links}, 0, Outputs._fields)
     return graph, [Manifest(kind, {"points": size}) for kind in ("pff", "pff-dense")]
 
 

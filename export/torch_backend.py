@@ -13,8 +13,10 @@ from training.checkpoint import Checkpoint, load_checkpoint
 
 
 def inference_network(checkpoint: Checkpoint) -> nn.Module:
-    """The part that an engine runs: UGD's heads serve only in training."""
+    """The part that an engine's graph holds: UGD's heads serve only in training, and the angle field lies apart."""
     network: Any = checkpoint.network()
+    if checkpoint.progress.trunk:
+        return network.trunk
     return network.describer if checkpoint.recipe.model == "ugd" else network
 
 

@@ -15,6 +15,7 @@ from runtime.folder import GRAPH, DamagedEngineError, EngineFolder, Manifest, op
 from runtime.parity import HALF_PRECISION, measure_parity
 from runtime.pff.dense import DensePffEngine
 from runtime.pff.engine import PffEngine
+from runtime.pff.field import FIELD, AngleField
 from runtime.plane import PlaneEngine
 from runtime.pyramid.engine import PyramidEngine
 from runtime.shipped import SHIPPED, shipped_or_path
@@ -44,9 +45,16 @@ def find_engine(engine: str | os.PathLike[str]) -> EngineFolder:
     return folder
 
 
-def build_engine(manifest: Manifest, backend: Backend) -> Any:
+def build_engine(manifest: Manifest, backend: Backend, **parts: Any) -> Any:
     """The manifest's patcher around any back end for its network."""
-    return _KINDS[manifest.kind](backend, **manifest.patch)
+    return _KINDS[manifest.kind](backend, **manifest.patch, **parts)
+
+
+def _engine_in(folder: EngineFolder, backend: Backend) -> Any:
+    """With the parts that lie beside the graph, on the active device."""
+    if folder.manifest.kind == "pff" and FIELD in folder.manifest.files:
+        return build_engine(folder.manifest, backend, field=AngleField(folder.read(FIELD)))
+    return build_engine(folder.manifest, backend)
 
 
 def check_device(device: str) -> str:
@@ -84,7 +92,8 @@ def load_engine(source: EngineFolder | PlaneEngine, device: str) -> Loaded:
 def load_on_cpu(source: EngineFolder | PlaneEngine) -> Loaded:
     if isinstance(source, PlaneEngine):
         return Loaded(source, CPU, "numba")
-    return Loaded(build_engine(source.manifest, OnnxCpu(source.read(GRAPH))), CPU, OnnxCpu.name)
+    with CPU.active():
+        return Loaded(_engine_in(source, OnnxCpu(source.read(GRAPH))), CPU, OnnxCpu.name)
 
 
 def gpu_loaders(source: EngineFolder | PlaneEngine) -> dict[str, Callable[[], Loaded]]:
@@ -97,7 +106,7 @@ def gpu_loaders(source: EngineFolder | PlaneEngine) -> dict[str, Callable[[], Lo
 
     def load(name: str, find: Callable[[], Any]) -> Loaded:
         with gpu.active():
-            return Loaded(build_engine(source.manifest, find()(source, gpu)), gpu, name)
+            return Loaded(_engine_in(source, find()(source, gpu)), gpu, name)
 
     # Back ends that need torch live outside this package, and announce themselves.
     finders = {TensorRt.name: lambda: TensorRt, OnnxCuda.name: lambda: OnnxCuda}

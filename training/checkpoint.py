@@ -32,6 +32,7 @@ class Progress:
     device: str = "cpu"
     curve: list[dict[str, float]] = field(default_factory=list)
     calibration: dict[str, Any] = field(default_factory=dict)  # fitted on held-out data; the engine inherits it
+    trunk: dict[str, Any] | None = None  # under a head: the record of the run that made the frozen weights
 
 
 @dataclass

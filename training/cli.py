@@ -18,13 +18,14 @@ Examples:
   train-models --data las/ --start-from pyramid --steps 5000 -o runs/tuned
   train-models pff-paper --data pcpnet/ --minutes 600  stop after ten hours; the same command resumes
   train-models pff --set graph_branch=false            one of the paper's ablations
+  train-models pff-refine --start-from runs/pff        add the head that refines given normals
   train-models ugd --data meshes/                      the quality score's encoder and mixture
 """
 
 
 @app.command(epilog=_EXAMPLES)
 def train_models(
-    preset: Annotated[str, Argument(help="pyramid, pff, ugd, pff-paper or ugd-paper.")] = "pyramid",
+    preset: Annotated[str, Argument(help="pyramid, pff, pff-refine, ugd, pff-paper or ugd-paper.")] = "pyramid",
     data: Annotated[
         Path | None, Option(help="Meshes, PCPNet's layout, or LAS/LAZ with normals. Default: generated shapes.")
     ] = None,
@@ -48,19 +49,20 @@ def train_models(
     from training.data.sources import open_sources
     from training.loop import train
     from training.recipes import PRESETS, TASKS
-    from training.runs import draw_curves, open_run, with_settings
+    from training.runs import continuing, draw_curves, open_run, with_settings
 
     if preset not in PRESETS:
         raise InputError(f"there is no preset {preset!r}; choose from {', '.join(PRESETS)}")
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda: this build of torch sees no CUDA device")
     recipe = replace(PRESETS[preset], steps=steps or PRESETS[preset].steps, seed=seed)
-    if start_from:
-        recipe = replace(recipe, learning_rate=recipe.learning_rate / 10, small_patches=())
-    recipe, folder = with_settings(recipe, settings or []), output or Path("runs") / preset
     task = TASKS[recipe.model]
+    start = shipped_or_path(name) if (name := start_from or task.builds_on) else None
+    if start:
+        recipe = continuing(recipe, start)
+    recipe, folder = with_settings(recipe, settings or []), output or Path("runs") / preset
     sources = open_sources(data, recipe.scan_share, clean=task.needs_clean_clouds)
-    run = open_run(folder, recipe, data, shipped_or_path(start_from) if start_from else None)
+    run = open_run(folder, recipe, data, start)
     make_folder(folder)
     chosen = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
     say(f"training {recipe.model} on {sources.description} ({chosen}), from step {run.progress.step} of {recipe.steps}")

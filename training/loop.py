@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from runtime.engines import load_engine
 from runtime.plane import PlaneEngine
@@ -39,12 +40,13 @@ def train(
     optimiser.restore(run.optimiser)
     started = saved = time.monotonic()
     earlier, earlier_cores = progress.seconds - started, progress.core_seconds - time.process_time()
-    held_out = cache(lambda: _held_out(recipe, sources.validation))
+    held_out = cache(lambda: _held_out(network, recipe, sources.validation, device))
     losses: list[float] = []
 
     @torch.no_grad()
     def validate() -> None:
-        errors, progress.calibration = task.validate(network.eval(), held_out(), device)
+        errors, calibration = task.validate(network.eval(), held_out(), device)
+        progress.calibration |= calibration
         log.info("step %d: held out: %s", progress.step, ", ".join(f"{k} {v:.2f}" for k, v in errors.items()))
         if losses:
             progress.curve.append({"step": progress.step, "loss": float(np.nanmean(losses)), **errors})
@@ -57,7 +59,7 @@ def train(
         log.info("step %d of %d, after %.1f minutes: saved", progress.step, recipe.steps, progress.seconds / 60)
 
     run.fitted = {}  # it describes the weights as they were
-    for batch in _batches(recipe, sources.training, progress.step, device):
+    for batch in _batches(network, recipe, sources.training, progress.step, device):
         with mixed_precision(device):
             outputs = network.train()(*task.inputs(batch))
         loss = task.loss(network, outputs, batch)
@@ -93,7 +95,7 @@ def _patching(device: str) -> Callable[[], AbstractContextManager[None]]:
     return gpu.active if gpu.name == "cpu" else on_one_stream
 
 
-def _batches(recipe: Recipe, source: Source, first_step: int, device: str) -> Iterator[Samples]:
+def _batches(network: nn.Module, recipe: Recipe, source: Source, first_step: int, device: str) -> Iterator[Samples]:
     task, pool, order = TASKS[recipe.model], None, None
     patching = _patching(device if task.patches_on_gpu else "cpu")
     for step in range(first_step, recipe.steps):
@@ -104,6 +106,7 @@ def _batches(recipe: Recipe, source: Source, first_step: int, device: str) -> It
             for cloud in range(recipe.clouds_per_round):
                 with patching():
                     samples = task.samples(source(rng)[1], each, rng, recipe, step - place)
+                samples = task.encode(network, samples, each, rng, device)
                 shapes = {name: (each * recipe.clouds_per_round, *values.shape[1:]) for name, values in samples.items()}
                 if pool is None or any(pool[name].shape != shapes[name] for name in shapes):
                     pool = {name: values.new_empty(shapes[name], device=device) for name, values in samples.items()}
@@ -114,11 +117,12 @@ def _batches(recipe: Recipe, source: Source, first_step: int, device: str) -> It
         yield {name: values.index_select(0, order[place]) for name, values in pool.items()}
 
 
-def _held_out(recipe: Recipe, source: Source) -> HeldOut:
+def _held_out(network: nn.Module, recipe: Recipe, source: Source, device: str) -> HeldOut:
     """The same for every seed, so that runs can be compared."""
     task, clouds = TASKS[recipe.model], []
     for number in range(2 * recipe.clouds_per_round):
         rng = np.random.default_rng([0, 0, number])
         category, cloud = source(rng)
-        clouds.append((category, task.samples(cloud, task.validation_samples, rng, recipe, None)))
+        samples = task.samples(cloud, task.validation_samples, rng, recipe, None)
+        clouds.append((category, task.encode(network, samples, task.validation_samples, rng, device)))
     return clouds

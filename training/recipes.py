@@ -1,14 +1,15 @@
 """The models that can be trained, and their named recipes."""
 
+from training.pff.field import FieldTask
 from training.pff.task import PffTask
 from training.pyramid import PyramidTask
 from training.task import Recipe, Task
 from training.ugd.task import UgdTask
 
-TASKS: dict[str, Task] = {"pyramid": PyramidTask(), "pff": PffTask(), "ugd": UgdTask()}
+TASKS: dict[str, Task] = {"pyramid": PyramidTask(), "pff": PffTask(), "pff-refine": FieldTask(), "ugd": UgdTask()}
 
 PRESETS = {
-    # These two made the shipped weights.
+    # These three made the shipped weights.
     "pyramid": Recipe(
         "pyramid", steps=48_000, batch=1024, learning_rate=2e-3, weight_decay=0.015,
         clouds_per_round=128, steps_per_round=1000, scan_share=0.45,
@@ -16,6 +17,10 @@ PRESETS = {
     "pff": Recipe(
         "pff", steps=13_300, batch=32, learning_rate=1.5e-3, weight_decay=0.05,
         clouds_per_round=64, steps_per_round=100, scan_share=0.12, small_patches=((10_900, 128), (12_600, 320)),
+    ),
+    "pff-refine": Recipe(
+        "pff-refine", steps=6000, batch=128, learning_rate=2e-3, weight_decay=0.05,
+        clouds_per_round=192, steps_per_round=600, scan_share=0.2, small_patches=((3000, 200),),
     ),
     # The paper's 800 epochs of 1,000 queries on each of 32 clouds. A round is an epoch.
     "pff-paper": Recipe(

@@ -26,13 +26,27 @@ def open_run(folder: Path, recipe: Recipe, data: Path | None, start_from: Path |
             raise InputError(f"{folder} holds a run with {', '.join(changed)}: repeat that, or name another folder")
         return replace(run, recipe=recipe)
     torch.manual_seed(recipe.seed)
-    network = TASKS[recipe.model].network(recipe.network)
+    task = TASKS[recipe.model]
+    network = task.network(recipe.network)
     if start_from:
+        start = load_checkpoint(start_from)
+        if task.builds_on:
+            progress.trunk, progress.calibration = start.progress.trunk or start.record(), start.progress.calibration
         try:
-            network.load_state_dict(load_checkpoint(start_from).weights)
+            task.inherit(network, start.weights)
         except RuntimeError as error:
             raise InputError(f"{start_from}: these weights do not fit this {recipe.model} network") from error
     return Checkpoint(recipe, progress, network.state_dict())
+
+
+def continuing(recipe: Recipe, start_from: Path) -> Recipe:
+    """The recipe for a run that starts from trained weights: gentler, or for a head, with its trunk's switches."""
+    if not (wanted := TASKS[recipe.model].builds_on):
+        return replace(recipe, learning_rate=recipe.learning_rate / 10, small_patches=())
+    start = load_checkpoint(start_from).recipe
+    if start.model not in (wanted, recipe.model):
+        raise InputError(f"{start_from} is a {start.model} network, and {recipe.model} builds on {wanted}")
+    return replace(recipe, network=start.network | recipe.network)
 
 
 def with_settings(recipe: Recipe, settings: list[str]) -> Recipe:

@@ -44,14 +44,23 @@ class Task(ABC):
     needs_clean_clouds = False
     patches_on_gpu = False  # whether `samples` works on the active device
     fitted_files: tuple[str, ...] = ()  # the names of what `fit` returns
+    builds_on: str | None = None  # the model that it keeps frozen, if it trains only a head
 
     @abstractmethod
     def network(self, config: dict[str, Any]) -> nn.Module:
         """With its settings, a dataclass, as `config`."""
 
+    def inherit(self, network: Any, weights: dict[str, Tensor]) -> None:
+        """Start from another run's weights. Raises RuntimeError if they do not fit."""
+        network.load_state_dict(weights)
+
     @abstractmethod
     def samples(self, cloud: Cloud, count: int, rng: np.random.Generator, recipe: Recipe, step: int | None) -> Samples:
         """`count` samples of a cloud. `step` is None when they are for validation."""
+
+    def encode(self, network: Any, samples: Samples, count: int, rng: np.random.Generator, device: str) -> Samples:
+        """The `count` samples to train on, once any frozen part of the network has done its work on them."""
+        return samples
 
     @abstractmethod
     def inputs(self, batch: Samples) -> tuple[Tensor, ...]: ...

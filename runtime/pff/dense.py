@@ -46,7 +46,7 @@ class DensePffEngine:
         The weights favour the middle of a patch, and the centre's side of an edge.
         """
         xp, patches = here().xp, cut_patches(tree, centres, self._points)
-        _, _, local, coplanarity = infer(self._backend, patches)
+        _, _, local, coplanarity, *_ = infer(self._backend, patches)
         kept, (x, y, z) = local.shape[1], (local @ patches.frames).reshape(-1, 3).T
         weights = ((coplanarity + F(0.1)) * xp.linspace(1, 0.2, kept, dtype=F) ** 2).reshape(-1, 1)
         return patches.slots[:, :kept].ravel(), weights * xp.stack(

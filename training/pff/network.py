@@ -26,7 +26,7 @@ class PffConfig:
     coplanarity_loss: bool = True
 
 
-def _perceptron(*widths: int, last_relu: bool) -> nn.Sequential:
+def perceptron(*widths: int, last_relu: bool) -> nn.Sequential:
     layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*(layers if last_relu else layers[:-1]))
 
@@ -41,9 +41,9 @@ class PointFeatures(nn.Module):
         if config.graph_branch:
             self.stages = nn.ModuleList([GraphStage(3, sees_offsets=True), GraphStage(60, sees_offsets=False)])
         if config.point_branch:
-            self.embed = _perceptron(3, 64, 64, last_relu=False)
-            self.squeeze = _perceptron(64 + from_graph, 128, 128, 128, 4, last_relu=True)
-            self.expand = _perceptron(68 + from_graph, 128, 128, 64, last_relu=False)
+            self.embed = perceptron(3, 64, 64, last_relu=False)
+            self.squeeze = perceptron(64 + from_graph, 128, 128, 128, 4, last_relu=True)
+            self.expand = perceptron(68 + from_graph, 128, 128, 64, last_relu=False)
         self.fuse = Unit(from_graph + 64 * config.point_branch, 128)
 
     def forward(self, points: Tensor, graph: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class PffNet(nn.Module):
 
     Returns the centre's normal (B, 3) and the doubt in it (B,), then for the nearest N / 4 points their normals and
     their coplanarity with the centre. The loss draws an uncertain normal towards zero, so the doubt is how far its
-    length is from 1.
+    length is from 1. Last come the distance weights (B, N), and the pooled vector (B, 128) behind the centre's normal.
     """
 
     def __init__(self, config: PffConfig) -> None:
@@ -90,7 +90,7 @@ class PffNet(nn.Module):
             weights = 1.001 - distance if self.config.distance_weight == "linear" else torch.ones_like(distance)
         return weights / weights.mean(1, keepdim=True)
 
-    def forward(self, points: Tensor, graph: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(self, points: Tensor, graph: Tensor) -> tuple[Tensor, ...]:
         weights = self.distance_weights(points)
         features = first = self.features(points, graph)
         for block in self.shrinking:
@@ -101,6 +101,7 @@ class PffNet(nn.Module):
         kept = features.shape[1]
         features = self.last_unit(self.last_layer(features, weights, kept))
         coplanarity = 0.01 + torch.sigmoid(self.coplanarity(features).float())
-        normal = self.normal(peak(self.gather((weights[:, :kept] * coplanarity).to(features) * features), 1))
-        doubt = (1 - normal.float().square().sum(1).sqrt()).abs()
-        return normal.float(), doubt, self.neighbour_normals(features).float(), coplanarity[..., 0]
+        pooled = peak(self.gather((weights[:, :kept] * coplanarity).to(features) * features), 1)
+        normal, neighbour_normals = self.normal(pooled).float(), self.neighbour_normals(features).float()
+        doubt = (1 - normal.square().sum(1).sqrt()).abs()
+        return normal, doubt, neighbour_normals, coplanarity[..., 0], weights[..., 0], pooled.float()

@@ -24,8 +24,16 @@ class PffTask(NormalTask):
             raise InputError(f"patch_points must be a multiple of 4 from 32 to {MAX_PATCH_POINTS}")
         return PffNet(settings)
 
+    def inherit(self, network: Any, weights: dict[str, Tensor]) -> None:
+        """An angle field is left behind: it suits only the weights that it was trained on."""
+        kept = {name.removeprefix("trunk."): each for name, each in weights.items() if not name.startswith("head.")}
+        network.load_state_dict(kept)
+
+    def patch_points(self, recipe: Recipe) -> int:
+        return PffConfig(**recipe.network).patch_points
+
     def samples(self, cloud: Cloud, count: int, rng: np.random.Generator, recipe: Recipe, step: int | None) -> Samples:
-        full = PffConfig(**recipe.network).patch_points
+        full = self.patch_points(recipe)
         size = next((size for until, size in recipe.small_patches if step is not None and step < until), full)
         # A small patch of a thinned cloud spans as much shape and noise as a full one would, at a fraction of the cost.
         order, device = rng.permutation(len(cloud.points)), here()
@@ -49,7 +57,7 @@ class PffTask(NormalTask):
 
     def loss(self, network: Any, outputs: tuple[Tensor, ...], batch: Samples) -> Tensor:
         config: PffConfig = network.config
-        normal, _, neighbour_normals, coplanarity = outputs
+        normal, _, neighbour_normals, coplanarity, *_ = outputs
         kept = coplanarity.shape[1]
         total = 0.1 * _normal_loss(normal, batch["truth"], config).mean()
         if config.neighbour_loss:
