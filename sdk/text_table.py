@@ -30,6 +30,7 @@ class Table(NamedTuple):
     values: NDArray[np.float64]  # (rows, columns); NaN in a column that holds text
     numeric: list[int]  # the other columns
     first_row: list[str]
+    missed: list[int]  # columns with a number in the second row but none in the first; they were not read
     counts: list[int]  # from the lines that count the rows
 
 
@@ -141,4 +142,6 @@ def _parse(path: Path, above: list[str], first: str, second: str, lines: _Lines,
         for line in reversed(above)
     )
     names = next((names for names in headers if len(names) > numeric[-1] > 0), [])
-    return Table(names, values, numeric, cells, lines.counts)
+    below = [] if _COMMENT.match(second) else _cells(second, separator)
+    missed = [column for column, cell in enumerate(below) if _is_number(cell) and column not in numeric]
+    return Table(names, values, numeric, cells, missed, lines.counts)

@@ -21,7 +21,8 @@ def read_pcd(path: Path, size: int) -> WholeSource:
     table = np.atleast_1d(cloud.pc_data)
     check_count(len(table), cloud.metadata.points)
     is_compressed = cloud.metadata.data not in (Encoding.ASCII, Encoding.BINARY)
-    columns, left_out = {}, {}
+    columns: dict[str, np.ndarray] = {}
+    left_out = {}
     for name in table.dtype.names or ():
         if name.startswith(_PADDING):
             continue

@@ -28,6 +28,8 @@ def read_text(path: Path, size: int) -> WholeSource:
     for column, cell in enumerate(table.first_row):
         if column not in table.numeric and _GROUPED_DIGITS.fullmatch(cell.strip()) and column < 4:
             raise Unreadable(f"{cell!r} in its first row is not a plain number; save it without thousands separators")
+    if table.missed:
+        raise Unreadable(f"its first row has no number in column {table.missed[0] + 1}, where the next row has one")
     axes, units = _headed_axes(table), DeclaredUnits()
     if axes:
         names = {column: table.names[column] or f"column_{column + 1}" for column in table.numeric}

@@ -9,6 +9,7 @@ import numpy as np
 import pye57
 import pyproj
 import pytest
+from pye57 import libe57
 from pypcd4 import Encoding, PointCloud
 from scipy.spatial.transform import Rotation
 
@@ -202,6 +203,35 @@ def test_an_e57_origin_far_from_the_points_is_no_scanner(plane, tmp_path):
     assert laspy.read(result.output).NormalZ.min() > 0.9 and "scanner" not in " ".join(result.notes)
 
 
+def test_an_e57_scan_in_angles_keeps_its_wide_colours_and_turns_its_normals(tmp_path):
+    fields = {"sphericalRange": 2, "sphericalAzimuth": np.pi / 2, "sphericalElevation": np.pi / 6, "colorRed": 60_000}
+    fields |= {"nor:normalX": 1, "nor:normalY": 0, "nor:normalZ": 0}
+    with pye57.E57(str(tmp_path / "a.e57"), "w") as file:
+        image = file.image_file
+        image.extensionsAdd("nor", "http://www.libe57.org/E57_NOR_surface_normals.txt")
+
+        def structure(**children):
+            node = libe57.StructureNode(image)
+            for name, child in children.items():
+                node.set(name, libe57.FloatNode(image, child) if isinstance(child, float) else child)
+            return node
+
+        prototype = structure(**dict.fromkeys(fields, 0.0) | {"colorRed": libe57.IntegerNode(image, 0, 0, 65535)})
+        points = libe57.CompressedVectorNode(image, prototype, libe57.VectorNode(image, True))
+        quarter_turn = structure(x=0.0, y=0.0, z=0.5**0.5, w=0.5**0.5)
+        file.data3d.append(structure(points=points, pose=structure(rotation=quarter_turn)))
+        arrays, buffers = [np.full(5, value, float) for value in fields.values()], libe57.VectorSourceDestBuffer()
+        for name, array in zip(fields, arrays, strict=True):
+            buffers.append(libe57.SourceDestBuffer(image, name, array, 5, True, True))
+        writer = points.writer(buffers)
+        writer.write(5)
+        writer.close()
+    source, records = read(tmp_path / "a.e57")
+    np.testing.assert_allclose(source.coordinates(records), [[-(3**0.5), 0, 1]] * 5, atol=1e-12)
+    np.testing.assert_allclose(source.normals(records), [[0, 1, 0]] * 5, atol=1e-7)
+    assert source.column(records, "red").tolist() == [60_000] * 5 and not source.scanners(records).any()
+
+
 ROWS = [[1.5, 2.25, 3, 10], [4, 5.5, 6.75, 300], [7, 8, 9.5, 12]]
 
 
@@ -263,6 +293,8 @@ def test_text_in_degrees_is_not_taken_for_metres(plane, tmp_path):
         ("a.ply", "ply\nformat ascii 1.0\nelement vertex 1\nproperty float u\nend_header\n1\n", "damaged|no x, y"),
         ("a.xyz", "x y z\n", "no row has 3"),
         ("a.xyz", "one 2 3 4\n5 6 7 8\n", "first row"),
+        ("a.csv", ",2,3,4\n5,6,7,8\n", "no number in column 1"),
+        ("a.xyz", "2024 03 12\n5 6 7 8\n", "no number in column 4"),
         ("a.xyz", "1 2 3\n4 5 six\n", "line 2"),
         ("a.xyz", "1 2 3\n4 5 6\n7 8\n", "line 3"),
         ("a.pts", "3\n1 2 3\n4 5 6\n", "2 of the 3"),
