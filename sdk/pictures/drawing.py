@@ -1,0 +1,107 @@
+"""From a file to its picture."""
+
+import math
+import time
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from runtime.atomic import atomic_output, check_output
+from runtime.errors import InputError
+from sdk.batch import PathLike
+from sdk.memory import parse_memory
+from sdk.normals.model import Model
+from sdk.normals.settings import DEFAULT_K, Settings, one_of
+from sdk.pictures.clouds import cloud_picture
+from sdk.pictures.patch import patch_picture
+from sdk.pictures.picture import Camera
+from sdk.pictures.sample import Reader
+from sdk.progress import Progress
+from sdk.quality.cloud import Cloud
+from sdk.quality.report import CELL_FIGURES
+from sdk.scorer import QualityScorer
+
+COLOURS = ("shade", "direction", "error", "quality")
+_WRITERS = {".png": "sdk.pictures.png", ".html": "sdk.pictures.page"}
+_MOST_POINTS = 2_000_000
+
+
+@dataclass(frozen=True)
+class ViewResult:
+    input: Path
+    output: Path | None = None
+    points: int = 0
+    drawn: int = 0
+    seconds: float = 0.0
+    error: str | None = None  # set only by the command; `view` raises instead
+
+
+def view(
+    path: PathLike,
+    output: PathLike | None = None,
+    overwrite: bool = False,
+    *,
+    colour: str = "shade",
+    figure: str | None = None,
+    patch: int | None = None,
+    points: int | None = None,
+    azimuth: float = Camera().azimuth,
+    elevation: float = Camera().elevation,
+    engine: PathLike | None = None,
+    device: str = "auto",
+    memory: str | int = "2GB",
+    progress: Progress | None = None,
+) -> ViewResult:
+    """Draw a cloud as a `.png`, or as an `.html` page that can be turned; by default `tile.laz` as `tile.png`.
+
+    colour: "shade", "direction", "error", or "quality" for each cell's `figure` ("noise" by default).
+    patch: draw instead the weights of the `pff` patch around the point with this index.
+    points: the most to draw.
+    azimuth, elevation: where the camera stands, in degrees clockwise from north and up from level.
+    engine: estimate the normals with this, even if the file has its own.
+    """
+    started, path, budget = time.perf_counter(), Path(path), parse_memory(memory)
+    colour, camera = one_of("colour", colour, COLOURS), Camera(azimuth, elevation)
+    _check_options(colour, figure, patch, points, camera)
+    figure = one_of("figure", figure or "noise", CELL_FIGURES)
+    reader = Reader(Cloud(path), progress)
+    output = path.with_suffix(".png") if output is None else Path(output)
+    if output.is_dir():
+        output /= path.with_suffix(".png").name
+    if output.suffix.lower() not in _WRITERS:
+        raise InputError(f"cannot write {output}: a picture's name must end in {' or '.join(_WRITERS)}")
+    writer = import_module(_WRITERS[output.suffix.lower()])
+    check_output(output, overwrite=overwrite)
+
+    if patch is not None:
+        picture = patch_picture(reader, patch, engine or "pff", camera)
+    else:
+        most, rated = points or writer.MOST_POINTS, None
+        if engine is None and (reader.has_errors if colour == "error" else reader.has_normals):
+            sample, whose = reader.stored(most), "from the file"
+        else:
+            name = engine if isinstance(engine, str) else Path(engine) if engine else "pyramid"
+            model, settings = (
+                Model(name, device, DEFAULT_K),
+                Settings(name, device, DEFAULT_K, budget, "up", None, None),
+            )
+            sample = reader.estimated(most, model, settings, with_errors=colour == "error")
+            whose = f"estimated by {model.name}" + ", not the file's" * reader.has_normals
+        if colour == "quality":
+            scorer = QualityScorer(device=device, memory=budget)
+            rated = scorer.score(path, ugd=figure == "ugd", progress=progress), figure
+        picture = cloud_picture(reader, sample, colour, camera, whose, rated)
+    with atomic_output(output, overwrite=overwrite) as temporary:
+        writer.write(picture, temporary)
+    return ViewResult(path, output, reader.source.count, len(picture.panels[0].points), time.perf_counter() - started)
+
+
+def _check_options(colour: str, figure: str | None, patch: int | None, points: int | None, camera: Camera) -> None:
+    if figure and colour != "quality":
+        raise InputError("a figure belongs to the colour quality")
+    if patch is not None and (colour != "shade" or points is not None):
+        raise InputError("a patch is drawn whole and by its weights, so it takes neither a colour nor points")
+    if points is not None and not 1 <= points <= _MOST_POINTS:
+        raise InputError(f"points must be from 1 to {_MOST_POINTS:,}, not {points}")
+    if not (math.isfinite(camera.azimuth) and -90 <= camera.elevation <= 90):
+        raise InputError("the azimuth must be a number of degrees, and the elevation from -90 to 90")
