@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Any
 from runtime.errors import EngineError, InputError, OutputError, PlumbscanError
 
 if TYPE_CHECKING:
+    from sdk.denoise.tile import DenoiseResult
+    from sdk.denoiser import Denoiser
     from sdk.estimator import NormalEstimator
+    from sdk.mesher import Mesher, MeshResult
     from sdk.normals.tile import NormalsResult
     from sdk.quality.limits import QualityLimits
     from sdk.quality.report import QualityReport
@@ -15,8 +18,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Comparison",
+    "DenoiseResult",
+    "Denoiser",
     "EngineError",
     "InputError",
+    "MeshResult",
+    "Mesher",
     "NormalEstimator",
     "NormalsResult",
     "OutputError",
@@ -34,6 +41,10 @@ _MODULES = {
     "QualityLimits": "sdk.quality.limits",
     "QualityReport": "sdk.quality.report",
     "Comparison": "sdk.quality.versions",
+    "Denoiser": "sdk.denoiser",
+    "DenoiseResult": "sdk.denoise.tile",
+    "Mesher": "sdk.mesher",
+    "MeshResult": "sdk.mesher",
 }
 
 

@@ -1,0 +1,83 @@
+"""`plumbscan denoise`"""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from runtime.errors import PlumbscanError
+from sdk.cli import options
+from sdk.cli.shell import FAILED, say
+
+if TYPE_CHECKING:
+    from sdk.denoise.tile import DenoiseResult
+
+EXAMPLES = """\b
+Examples:
+  plumbscan denoise tile.laz                     writes tile.denoised.laz, at the strength that scores best
+  plumbscan denoise scan.ply -o smooth.ply --strength 2
+  plumbscan denoise tiles/ -o denoised/
+"""
+
+Strength = Annotated[
+    float | None, Option(metavar="0..10", help="How much to smooth; 1 suits most scans. Default: chosen by its score.")
+]
+
+
+def denoise(
+    inputs: options.Clouds,
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="PATH", help="A file for one input, or a folder for any number.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    strength: Strength = None,
+    engine: options.NormalEngine = "pyramid",
+    device: options.Device = "auto",
+    memory: options.Memory = "2GB",
+    as_json: options.Json = False,
+) -> None:
+    """Move noisy points onto their surfaces. Edges and attributes are kept; foliage, wires and strays stay put."""
+    from sdk.cli.bars import progress_bar
+    from sdk.denoise.tile import DenoiseResult
+    from sdk.denoiser import Denoiser
+    from sdk.formats.suffixes import CLOUD_SUFFIXES
+
+    def report(result: DenoiseResult) -> None:
+        say(_summary(result))
+        if as_json:
+            print(json.dumps(asdict(result), default=os.fspath), flush=True)
+
+    suffix = Path(output).suffix.lower() if output and not Path(output).is_dir() and output[-1] not in "/\\" else ""
+    try:
+        denoiser = Denoiser(engine, device=device, strength=strength, memory=memory)
+        with progress_bar() as progress:
+            if len(inputs) == 1 and not Path(inputs[0]).is_dir() and (suffix or output is None):
+                report(denoiser.run(inputs[0], output, overwrite, progress=progress))
+                return
+            if suffix in CLOUD_SUFFIXES:
+                raise PlumbscanError("give -o a folder for the outputs: there are several inputs, or a folder")
+            results = denoiser.run_many(inputs, output, overwrite, progress=progress, on_result=report)
+    except PlumbscanError as error:
+        if as_json:
+            for path in inputs:
+                print(json.dumps(asdict(DenoiseResult(Path(path), error=str(error))), default=os.fspath))
+        raise
+    failed = sum(bool(each.error) for each in results)
+    if len(results) > 1:
+        say(f"{len(results)} files: {len(results) - failed} written, {failed} failed")
+    if failed:
+        raise Exit(FAILED)
+
+
+def _summary(result: "DenoiseResult") -> str:
+    if result.error:
+        return f"error: {result.error}"
+    moves = f" by {result.distance:.2g} m RMS" if result.moved else ""
+    line = (
+        f"{result.output}: {result.points:,} points, {result.moved:,} moved{moves} at strength {result.strength:g}; "
+        f"{result.engine} on {result.device}, {result.seconds:.1f} s"
+    )
+    return "\n  ".join([line, *result.notes])

@@ -1,0 +1,67 @@
+"""`plumbscan mesh`"""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from runtime.errors import PlumbscanError
+from sdk.cli import options
+from sdk.cli.denoise import Strength
+from sdk.cli.shell import say
+
+EXAMPLES = """\b
+Examples:
+  plumbscan mesh statue.ply                      writes statue.mesh.ply
+  plumbscan mesh tile.laz -o ground.obj --classes 2
+  plumbscan mesh room.laz --viewpoint 412.5,87.1,3.2
+"""
+
+
+def mesh(
+    cloud: Annotated[Path, Argument(metavar="FILE", help="A point cloud.")],
+    output: Annotated[Path | None, Option("-o", "--output", metavar="PATH", help="A .ply or .obj file.")] = None,
+    overwrite: options.Overwrite = False,
+    depth: Annotated[
+        int | None, Option(metavar="4..14", help="Of the octree. Default: cells as wide as the points lie apart.")
+    ] = None,
+    strength: Strength = None,
+    orient: Annotated[
+        str,
+        Option(metavar="auto|propagate|up", help="Face an E57's scanners, or else propagate; propagate; or face up."),
+    ] = "auto",
+    viewpoint: Annotated[str | None, Option(metavar="X,Y,Z", help="Face a scanner here, in file coordinates.")] = None,
+    trajectory: Annotated[Path | None, Option(help="Face a moving scanner: a CSV of time, x, y, z.")] = None,
+    classes: Annotated[
+        str | None, Option(metavar="2,6", help="Use only these classes. Default: all but noise, vegetation and wires.")
+    ] = None,
+    engine: options.NormalEngine = "pyramid",
+    device: options.Device = "auto",
+    memory: Annotated[
+        str, Option(metavar="SIZE", help="The most memory to use. 4GB holds 2.3 million points; more are refused.")
+    ] = "4GB",
+    as_json: options.Json = False,
+) -> None:
+    """Denoise, orient and reconstruct a surface by screened Poisson, trimmed to the data."""
+    from sdk.cli.bars import progress_bar
+    from sdk.mesher import Mesher, MeshResult
+
+    try:
+        sides: dict = {"orient": orient, "viewpoint": viewpoint, "trajectory": trajectory}
+        mesher = Mesher(engine, device=device, depth=depth, strength=strength, memory=memory, **sides)
+        with progress_bar() as progress:
+            result = mesher.run(cloud, output, overwrite, classes=classes, progress=progress)
+    except PlumbscanError as error:
+        if as_json:
+            print(json.dumps(asdict(MeshResult(cloud, error=str(error))), default=os.fspath))
+        raise
+    line = (
+        f"{result.output}: {result.faces:,} faces through {result.used:,} of {result.points:,} points, in cells of "
+        f"{result.cell:.2g} m (depth {result.depth}); {result.engine} on {result.device}, {result.seconds:.1f} s"
+    )
+    say("\n  ".join([line, *result.notes]))
+    if as_json:
+        print(json.dumps(asdict(result), default=os.fspath))

@@ -1,0 +1,1 @@
+"""Denoising: which points may move, how strongly, and the run over a file."""

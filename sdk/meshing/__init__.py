@@ -1,0 +1,1 @@
+"""Meshing: from points to a trimmed Poisson surface, and its file."""
