@@ -64,7 +64,7 @@ class Smoother:
 
         height, _, radius, turn = self._measured()
         table[:, _SCATTER] = height
-        errors = np.degrees(turn) if errors is None else errors
+        errors = np.degrees(turn) / math.sqrt(2) if errors is None else errors  # two normals' errors make each turn
         table[:, _ERROR] = np.radians(errors)
         scatter = np.maximum(self._measured()[1], _FINEST * radius)
         self.texture = Texture(height, scatter, radius, self.pooled(np.where(normals.any(1), errors, np.degrees(F(1)))))

@@ -19,9 +19,12 @@ _PATCHES, _POINTS_FOR_A_PATCH = (4, 48), 24 * _PATCH  # a sampled point costs so
 _UNSURE = 20.0  # degrees; a patch is centred on such a normal only for want of others
 _LEAST_POINTS = 200
 _SPARSE = 2.0  # times the usual radius of a neighbourhood; the score's errors there would outweigh all the rest
-_GUESS = (2.8, 3.2), (2, 0)  # from radius over noise to steps: a neighbourhood that is a ball of noise understates it
+# Where noise is as wide as the spacing, the score undervalues smoothing. Plain shapes, whose normals are sure, then
+# start two steps up.
+_GUESS_BY_ERROR, _HEAVY_BY_RADIUS = ((8.0, 16.0), (2, 0)), ((4.5, 6.5), (1, 0))  # degrees; times the noise
 _STEPS = 4  # either side of a strength of 1
-_PRICE = 0.03  # of the input's squared distance from the surface, for each squared step from the guess
+_PRICES = 0.03, 0.1
+"""Of the input's squared distance from the surface, for each squared step from the guess: in light and heavy noise."""
 
 
 class Patches:
@@ -67,17 +70,19 @@ def best_strength(points: NDArray[np.float64], sample: Surface, is_free: NDArray
         return 0.0
     radius = float(np.median(sample.radii()[is_free]))
     is_judged = is_free & (sample.radii() <= _SPARSE * radius)
-    judge, guess = QualityScorer(device="cpu").judge(points[is_judged]), round(np.interp(radius / noise, *_GUESS))
+    judge, heavy = QualityScorer(device="cpu").judge(points[is_judged]), np.interp(radius / noise, *_HEAVY_BY_RADIUS)
+    guess = round(heavy * np.interp(np.median(sample.errors()[is_judged]), *_GUESS_BY_ERROR))
 
     @cache
     def squared_distance(step: float) -> float:
         return judge.compare((points + sample.moves(2 ** (step / 2)))[is_judged]).score ** 2
 
     untouched = squared_distance(-math.inf)
+    rate = np.interp(heavy, (0, 1), _PRICES) * max(untouched, noise**2)
     best, least = guess, squared_distance(guess)
     for direction in (-1, 1):
         step = guess + direction
-        while abs(step) <= _STEPS and (price := _PRICE * max(untouched, noise**2) * (step - guess) ** 2) < least:
+        while abs(step) <= _STEPS and (price := rate * (step - guess) ** 2) < least:
             if not squared_distance(step) + price < least:
                 break
             best, least, step = step, squared_distance(step) + price, step + direction

@@ -75,6 +75,11 @@ class Surface:
         radii = self._smoother.texture.radius if self._smoother else np.zeros(1, np.float32)
         return radii.take(self._tree.slots, mode="clip")
 
+    def errors(self) -> NDArray[np.float32]:
+        """The expected error of the normals around each point, in degrees."""
+        errors = self._smoother.texture.error if self._smoother else np.zeros(1, np.float32)
+        return errors.take(self._tree.slots, mode="clip")
+
     def moves(self, strength: float) -> NDArray[np.float32]:
         """(N, 3), and exactly zero for the points that were not released."""
         moves = np.zeros((len(self._has_normal), 3), np.float32)
