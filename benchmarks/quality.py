@@ -55,7 +55,7 @@ def noise(meshes: Path, _: Measure, rng: np.random.Generator) -> None:
     scorer, ratios = sdk.QualityScorer(), defaultdict(list)
 
     def measured(points: np.ndarray) -> float:
-        return scorer.score(points, ugd=False).noise or np.nan
+        return np.nan if (found := scorer.score(points, ugd=False).noise) is None else found
 
     for mesh in held_out(meshes):
         clean = sample_surface(mesh, 100_000, rng).points

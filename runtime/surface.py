@@ -15,6 +15,8 @@ PLANE, QUADRIC = 3, 6
 """The number of terms in each kind of surface."""
 
 _DEPENDENT = 1e-7  # on two scan lines, say, one term repeats the others; it is then left out
+_PROBES, _CLOSEST = 48, 4
+_MEDIAN_STEP = 0.954  # between two independent draws of unit Gaussian noise
 
 
 class Surfaces(NamedTuple):
@@ -43,6 +45,23 @@ def fit_surfaces(tree: Tree, neighbours: NDArray[np.int32], positions: NDArray[n
     else:
         normals[:] = 0
     return Surfaces(normals, *figures.T)
+
+
+def measure_grain(tree: Tree, neighbours: NDArray[np.int32], normals: NDArray[np.float64]) -> NDArray[np.float64]:
+    """How abruptly the points of each row of (Q, k) slots depart from their quadric, given its (Q, 3) normals.
+
+    It is the share of adjacent points whose heights over it differ as much as those of noise would: a half for noise,
+    and near none for a kerb or a fold, where adjacent points are off by the same amount.
+    """
+    neighbours, normals = np.ascontiguousarray(neighbours), np.ascontiguousarray(normals)
+    grain, k = np.empty(len(neighbours)), neighbours.shape[1]
+
+    def measure(span: slice) -> None:
+        scratch = np.empty((8, 7)), np.empty((3, k)), np.empty((2, _CLOSEST))
+        _grain(tree.xyz, neighbours[span], normals[span], grain[span], *scratch)
+
+    for_spans(measure, len(neighbours), max(16, (1 << 16) // k))
+    return grain
 
 
 @inline
@@ -95,6 +114,18 @@ def _eliminate(sums: Any, terms: int, count: int) -> int:
     return used
 
 
+@inline
+def _frame(xyz: Any, slots: Any, normal: Any) -> Any:
+    """An origin, a unit and three axes that measure in it. Lengths near 1 keep the equations well conditioned."""
+    first, last = slots[0], slots[len(slots) - 1]
+    origin = xyz[0, first], xyz[1, first], xyz[2, first]
+    span = plus((xyz[0, last], xyz[1, last], xyz[2, last]), origin, -1.0)
+    unit = math.sqrt(dot(span, span))
+    along = cross(normal, (1.0, 0.0, 0.0) if abs(normal[0]) < 0.7 else (0.0, 1.0, 0.0))
+    along = scaled(along, 1 / (unit * math.sqrt(dot(along, along))))
+    return origin, unit, (along, cross(normal, along), scaled(normal, 1 / unit))
+
+
 @kernel
 def _fit(xyz: Any, neighbours: Any, positions: Any, normals: Any, terms: int, figures: Any, sums: Any) -> None:
     k = neighbours.shape[1]
@@ -102,13 +133,7 @@ def _fit(xyz: Any, neighbours: Any, positions: Any, normals: Any, terms: int, fi
         normal = normals[i, 0], normals[i, 1], normals[i, 2]
         if dot(normal, normal) == 0:
             continue
-        first, last = neighbours[i, 0], neighbours[i, k - 1]
-        origin = xyz[0, first], xyz[1, first], xyz[2, first]
-        span = plus((xyz[0, last], xyz[1, last], xyz[2, last]), origin, -1.0)
-        unit = math.sqrt(dot(span, span))  # lengths near 1 keep the equations well conditioned
-        along = cross(normal, (1.0, 0.0, 0.0) if abs(normal[0]) < 0.7 else (0.0, 1.0, 0.0))
-        along = scaled(along, 1 / (unit * math.sqrt(dot(along, along))))
-        across, up = cross(normal, along), scaled(normal, 1 / unit)
+        origin, unit, (along, across, up) = _frame(xyz, neighbours[i], normal)
         _sum_products(xyz, neighbours[i], origin, (along, across, up), sums)
         offset = plus((positions[i, 0], positions[i, 1], positions[i, 2]), origin, -1.0)
         x, y = dot(offset, along), dot(offset, across)
@@ -121,3 +146,52 @@ def _fit(xyz: Any, neighbours: Any, positions: Any, normals: Any, terms: int, fi
         figures[i, 2] = math.sqrt(2 * (uu + vv)) * unit
         figures[i, 3] = math.sqrt(max(2 * (uu + vv - math.hypot(uu - vv, 2 * uv)), 0.0)) * unit
         figures[i, 4] = math.hypot(x - u, y - v) * unit
+
+
+@inline
+def _solve(sums: Any, count: int) -> Any:
+    """The quadric's coefficients, from the eliminated equations. They are left in row 7."""
+    for term in range(QUADRIC - 1, -1, -1):
+        rest = sums[term, 6]
+        for later in range(term + 1, QUADRIC):
+            rest -= sums[term, later] * sums[7, later]
+        sums[7, term] = rest / sums[term, term] if sums[term, term] > _DEPENDENT * count else 0.0
+    return (sums[7, 0], sums[7, 1], sums[7, 2]), (sums[7, 3], sums[7, 4], sums[7, 5])
+
+
+@inline
+def _find_closest(local: Any, probe: int, closest: Any) -> None:
+    """The squared distances along the surface, and the heights, of the points closest to one of them."""
+    for place in range(_CLOSEST):
+        closest[0, place] = math.inf
+    for j in range(local.shape[1]):
+        square, place = (local[0, j] - local[0, probe]) ** 2 + (local[1, j] - local[1, probe]) ** 2, _CLOSEST - 1
+        if square < closest[0, place] and j != probe:
+            while place and square < closest[0, place - 1]:
+                closest[0, place], closest[1, place] = closest[0, place - 1], closest[1, place - 1]
+                place -= 1
+            closest[0, place], closest[1, place] = square, local[2, j]
+
+
+@kernel
+def _grain(xyz: Any, neighbours: Any, normals: Any, grain: Any, sums: Any, local: Any, closest: Any) -> None:
+    k = neighbours.shape[1]
+    for i in range(len(neighbours)):
+        origin, _, axes = _frame(xyz, neighbours[i], (normals[i, 0], normals[i, 1], normals[i, 2]))
+        _sum_products(xyz, neighbours[i], origin, axes, sums)
+        used = _eliminate(sums, QUADRIC, k)
+        step = _MEDIAN_STEP * math.sqrt(max(sums[6, 6], 0.0) / (k - used))
+        linear, square = _solve(sums, k)
+        for j in range(k):
+            at = neighbours[i, j]
+            offset = plus((xyz[0, at], xyz[1, at], xyz[2, at]), origin, -1.0)
+            u, v = dot(offset, axes[0]), dot(offset, axes[1])
+            local[0, j], local[1, j] = u, v
+            local[2, j] = dot(offset, axes[2]) - dot(linear, (1.0, u, v)) - dot(square, (u * u, u * v, v * v))
+        abrupt = 0
+        for number in range(_PROBES):
+            probe = number * k // _PROBES
+            _find_closest(local, probe, closest)
+            for place in range(_CLOSEST):
+                abrupt += abs(closest[1, place] - local[2, probe]) > step
+        grain[i] = abrupt / (_PROBES * _CLOSEST)

@@ -5,12 +5,13 @@ Each flight line is fitted alone, so an offset between lines is never mistaken f
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calibration.noise import HardPatches, chance_in_parts, credible, find_hard_patches, typical_noise
+from calibration.noise import HardPatches, chance_in_parts, credible, find_hard_patches, is_no_surface, typical_noise
 from runtime.search import nearest
 from runtime.tree import Tree, build_tree
 from sdk.quality.census import Census, Points
@@ -42,7 +43,7 @@ class SurfaceSurvey:
         self._groups[lines] = lines
         self._share = float(np.clip(census.sound / _POINTS_FOR_A_PLACE, *_PLACES)) / census.sound
         self._pair_share = self._share * min(1.0, _LINES_IN_FULL / max(len(lines), 1))
-        self._drawn, self._noises = 0, [np.empty((3, 0))]  # cell, noise, thickness
+        self._drawn, self._noises = 0, [np.empty((5, 0))]  # cell, noise, thickness, is grainy, is uneven
         self._steps: dict[tuple[int, int], list[NDArray[np.float64]]] = defaultdict(list)  # cell, step, thickness
 
     def add(self, block: Points, lots: NDArray[np.float64]) -> None:
@@ -54,7 +55,8 @@ class SurfaceSurvey:
             is_in_line = may_be_hard & (groups == line)
             tree, places = build_tree(block.xyz[is_in_line]), block.xyz[is_in_line & is_drawn]
             patches = find_hard_patches(tree, places, self._most_noise)
-            self._noises.append(np.array([self._cells_of(places), patches.noise, patches.thickness]))
+            columns = patches.noise, patches.thickness, patches.is_grainy, patches.is_uneven
+            self._noises.append(np.array([self._cells_of(places), *columns]))
             if line != _POOLED:
                 is_level = (np.abs(patches.normal[:, 2]) > _LEVEL) & (lots[is_in_line & is_drawn] < self._pair_share)
                 trees[line], level[line] = tree, (places[is_level], _selected(patches, is_level))
@@ -74,27 +76,34 @@ class SurfaceSurvey:
         rises = own.height / own.normal[:, 2] - theirs.height / theirs.normal[:, 2]
         return self._cells_of(places[is_same]), rises[is_same], np.maximum(own.thickness, theirs.thickness)[is_same]
 
+    @cached_property
+    def _places(self) -> NDArray[np.float64]:
+        """Once all blocks are in: cell, noise, thickness, is grainy."""
+        cells, noises, thickness, is_grainy, is_uneven = np.hstack(self._noises)
+        thickness[is_no_surface(noises, thickness, is_uneven > 0)] = np.nan
+        return np.array([cells, noises, thickness, is_grainy])
+
     def figures(self) -> dict[str, Any]:
-        _, noises, thickness = np.hstack(self._noises)
-        offsets = []
+        _, noises, thickness, is_grainy = self._places
+        is_credible, offsets = credible(noises, thickness), []
         for pair, parts in sorted(self._steps.items()):
             if len(steps := self._believed(parts)[1]) >= _LEAST_PLACES:
                 middle = float(np.median(steps))
                 spread = _MAD_TO_SIGMA * float(np.median(np.abs(steps - middle)))
                 offsets.append(LineOffset(pair, middle, spread, len(steps)))
         return {
-            "noise": typical_noise(noises, credible(thickness), _LEAST_PLACES),
-            "hard": int(credible(thickness).sum()) / max(self._drawn, 1),
+            "noise": typical_noise(noises[is_credible], is_grainy[is_credible] > 0, _LEAST_PLACES),
+            "hard": int(is_credible.sum()) / max(self._drawn, 1),
             "line_offsets": tuple(offsets),
             "offset": max((abs(each.offset) for each in offsets), default=None),
         }
 
     def cell_figures(self, count: int) -> dict[str, NDArray[np.float64]]:
         noise, offset = np.full((2, count), np.nan)
-        places = np.hstack(self._noises)
-        chance = chance_in_parts(places[2])
-        for cell, (noises, thickness) in by_cell(places):
-            noise[cell] = typical_noise(noises, credible(thickness, chance), _LEAST_PLACES_IN_A_CELL)
+        chance = chance_in_parts(*self._places[1:3])
+        for cell, (noises, thickness, is_grainy) in by_cell(self._places):
+            is_credible = credible(noises, thickness, chance)
+            noise[cell] = typical_noise(noises[is_credible], is_grainy[is_credible] > 0, _LEAST_PLACES_IN_A_CELL)
         for parts in self._steps.values():
             for cell, (steps, _) in by_cell(self._believed(parts)):
                 if len(steps) >= _LEAST_PLACES_IN_A_CELL:
@@ -103,8 +112,8 @@ class SurfaceSurvey:
 
     def _believed(self, parts: list[NDArray[np.float64]]) -> NDArray[np.float64]:
         """No thicker than the patches that are credible over the whole tile."""
-        steps, thickness = np.hstack(parts), np.concatenate([each[2] for each in self._noises])
-        return steps[:, steps[2] <= thickness[credible(thickness)].max(initial=-1)]
+        steps, (noises, thickness) = np.hstack(parts), self._places[1:3]
+        return steps[:, steps[2] <= thickness[credible(noises, thickness)].max(initial=-1)]
 
 
 def _selected(patches: HardPatches, rows: NDArray[np.bool_]) -> HardPatches:
