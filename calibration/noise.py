@@ -33,7 +33,8 @@ _RIBBON = 0.3  # a patch's width over its radius; a bent scan line grows in widt
 _PARALLEL = 0.95  # the cosine between the two normals
 _THICK_BY_CHANCE, _THIN_BY_CHANCE = 0.12, 0.01  # at most these shares of the places in foliage pass for hard
 _THICK_IN_A_HEDGE = 0.35
-_ALIKE, _LEAST_ALIKE = 1.1, 40  # the ratio of the quartiles of so many thick patches
+_ALIKE = 1.1  # the ratio of the quartiles
+_LEAST_ALIKE, _LEAST_ALIKE_SHARE = 40, 0.03  # fewer may all lie at one spot, and be alike because they share points
 _CANOPY = 30.0  # times the noise of the thin patches; a thick sheet that scatters so much is the shell of a crown
 
 _FLAT = 0.02  # a slice is no thicker: it has only the rounding of its coordinates, and the scanner's sway
@@ -164,7 +165,8 @@ def credible(
     """
     is_thin, is_thick = thickness < _THIN, thickness >= _THIN
     thin_count, thick_count = int(is_thin.sum()), int(is_thick.sum())
-    low, high = np.quantile(noise[is_thick], [0.25, 0.75]) if thick_count >= _LEAST_ALIKE else (0, 0)
+    are_enough = thick_count >= max(_LEAST_ALIKE, _LEAST_ALIKE_SHARE * len(thickness))
+    low, high = np.quantile(noise[is_thick], [0.25, 0.75]) if are_enough else (0, 0)
     return (is_thin & _beats_chance(thin_count, len(thickness), _THIN_BY_CHANCE)) | (
         is_thick & (high < _ALIKE * low or _beats_chance(thick_count, len(thickness) - thin_count, thick_by_chance))
     )
