@@ -3,7 +3,8 @@
 Surfaces of several sizes are fitted to the raw scan and to the version. A point's heights over the version's own fits
 show the noise that is left; its heights over the raw scan's fits show the shape that was removed. Which size to believe
 depends on the place: a wide fit averages the noise away on a wall, and rounds off a corner. A small network sets those
-weights. It sees only ratios of lengths, so the estimate scales with the cloud. `training.distance` fits it.
+weights. It sees only ratios of lengths, so the estimate scales with the cloud. `training.distance` fits several, and
+their estimates are averaged, so that the whims of any one fit cancel.
 """
 
 from collections.abc import Mapping
@@ -22,6 +23,8 @@ from runtime.tree import Tree, build_tree
 
 WEIGHTS = Path(__file__).with_suffix(".npz")
 LEAST_POINTS = 32
+FIXED_GATES = 3
+"""Beside one gate for each height."""
 
 _RAW_FITS = ((16, QUADRIC), (32, QUADRIC), (64, QUADRIC), (128, QUADRIC), (16, PLANE), (48, PLANE))
 _OWN_FITS = ((12, PLANE), (24, QUADRIC), (48, QUADRIC), (48, PLANE))
@@ -121,26 +124,28 @@ class RawScan:
 
 def squared_distances(evidence: Evidence) -> NDArray[np.float64]:
     """The expected squared distance of each point from the true surface."""
-    estimate = weigh(_shipped_weights(), *evidence[:3]) * evidence.unit**2
+    estimate = np.mean([weigh(weights, *evidence[:3]) for weights in _shipped_networks()], axis=0) * evidence.unit**2
     return np.minimum(np.maximum(estimate, evidence.floor), evidence.ceiling)
 
 
 def weigh(weights: Mapping[str, Any], features: Any, heights: Any, scatter: Any, library: Any = np) -> Any:
-    """The squared distance in each point's unit. `library` is NumPy, or torch while the weights are fitted."""
+    """One network's squared distance, in each point's unit. `library` is NumPy, or torch while it is fitted."""
     hidden = (features @ weights["first"] + weights["first_bias"]).clip(min=0)
     overall = hidden.mean(-2)[..., None, :] @ weights["overall"] + weights["overall_bias"]
     hidden = (hidden @ weights["second"] + weights["second_bias"] + overall).clip(min=0)
     hidden = hidden + (hidden @ weights["third"] + weights["third_bias"]).clip(min=0)
     gates = library.tanh(hidden @ weights["gates"] + weights["gates_bias"])
-    offset = (2 * gates[..., 2:] * heights).sum(-1)
+    # One gate can shut out all the heights, as where the raw scan is far noisier than the version.
+    offset = (1 + gates[..., 2]) * (2 * gates[..., FIXED_GATES:] * heights).sum(-1)
     noise_left = scatter[..., 1] + library.exp(3 * gates[..., 0] - 2) * scatter[..., 0]
-    return noise_left + offset**2 + library.exp(4 * gates[..., 1] - 5)  # the last is for what no fit shows
+    return noise_left + offset**2 + library.exp(5 * gates[..., 1] - 6)  # the last is for what no fit shows
 
 
 @cache
-def _shipped_weights() -> dict[str, NDArray[np.float32]]:
+def _shipped_networks() -> list[dict[str, NDArray[np.float32]]]:
+    """Each array in the file has a row for each network."""
     with np.load(WEIGHTS) as arrays:
-        return dict(arrays)
+        return [dict(zip(arrays, rows, strict=True)) for rows in zip(*arrays.values(), strict=True)]
 
 
 def _fitted(tree: Tree, neighbours: NDArray[np.int32], sizes: tuple[tuple[int, int], ...]) -> list[Surfaces]:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from typer import Argument, Option
 
-from calibration.distance import RawScan, weigh
+from calibration.distance import FIXED_GATES, RawScan, weigh
 from runtime.atomic import atomic_output, check_output
 from runtime.isolation import points_of
 from runtime.tree import build_tree
@@ -18,15 +18,16 @@ from sdk.cli import options
 from sdk.cli.shell import new_app, run_app
 from sdk.meshes import MESH_SUFFIXES, load_mesh
 from training.data.objects import log_uniform
-from training.data.shapes import generate_shape
+from training.data.shapes import box, generate_shape, sphere
 from training.data.sources import split
-from training.data.versions import Case, object_case, scan_case
+from training.data.versions import Case, denoised_case, graded_case, pruned_case, scan_case
 
 log = logging.getLogger("training.distance")
 
 _ROWS, _ROWS_IN_A_STEP, _CASES_IN_A_STEP, _WIDTH = 768, 192, 4, 48
 _CLEARLY = 1.1  # times another's squared error; closer versions are not ranked
-_SCAN_SHARE, _GENERATED_SHARE, _GRADED_SHARE = 0.1, 0.15, 1 / 3
+_KINDS = (denoised_case, graded_case, denoised_case, pruned_case, denoised_case, graded_case)  # taken in turn
+_SCAN_SHARE, _GENERATED_SHARE, _PLAIN_SHARE = 0.1, 0.15, 0.1
 
 
 class Sample(NamedTuple):
@@ -39,21 +40,32 @@ class Sample(NamedTuple):
     truth: NDArray[np.float32]
 
 
-def draw_case(meshes: Sequence[Path], rng: np.random.Generator, graded: bool) -> Case:
-    count, kind = int(log_uniform(rng, 6000, 36_000)), rng.random()
-    if kind < _SCAN_SHARE and not graded:
+def draw_case(meshes: Sequence[Path], number: int, rng: np.random.Generator) -> Case:
+    make, count, lot = _KINDS[number % len(_KINDS)], int(log_uniform(rng, 5000, 30_000)), rng.random()
+    if make is denoised_case and rng.random() < _SCAN_SHARE:
         return scan_case(count, rng)
-    is_generated = kind < _SCAN_SHARE + _GENERATED_SHARE * (1 + graded)
-    mesh = generate_shape(rng) if is_generated else load_mesh(meshes[int(rng.integers(len(meshes)))])
-    return object_case(mesh, count, rng, graded=graded)
+    if lot < _PLAIN_SHARE:
+        mesh = box([0, 0, 0], rng.uniform(0.4, 1, 3)) if rng.random() < 0.6 else sphere(6000)
+    elif lot < _PLAIN_SHARE + _GENERATED_SHARE:
+        mesh = generate_shape(rng)
+    else:
+        mesh = load_mesh(meshes[int(rng.integers(len(meshes)))])
+    return make(mesh, count, rng)
+
+
+def draw_samples(meshes: Sequence[Path], numbers: range, seed: int) -> list[Sample]:
+    streams = ((number, np.random.default_rng([seed, number])) for number in numbers)
+    return [sample_of(draw_case(meshes, number, rng), rng) for number, rng in streams]
 
 
 def sample_of(case: Case, rng: np.random.Generator) -> Sample:
     raw, columns = RawScan(case.raw), []
-    for version in map(build_tree, case.versions):
+    for number, version in enumerate(map(build_tree, case.versions)):
         evidence, rows = raw.evidence(version, raw.shift_of(version)), rng.integers(version.size, size=_ROWS)
         features, heights, scatter, unit, _, ceiling = (each[rows] for each in evidence)
         truth = np.minimum(case.squared_distances(points_of(version)[rows]), ceiling)
+        if case.expected is not None:
+            truth[:] = case.expected[number]
         columns.append((features.astype(np.float16), heights, scatter, unit**2, truth))
     features, heights, scatter, squared_unit, truth = (np.array(each) for each in zip(*columns, strict=True))
     scale = squared_unit[0].mean()
@@ -64,7 +76,7 @@ def fit_weights(samples: Sequence[Sample], steps: int, rng: np.random.Generator)
     features = np.concatenate([each.features[:, :32].reshape(-1, each.features.shape[-1]) for each in samples])
     mean, spread = features.mean(0, np.float32), features.astype(np.float32).std(0) + np.float32(0.01)
     shapes = dict.fromkeys(("second", "overall", "third"), (_WIDTH, _WIDTH))
-    shapes |= {"first": (len(mean), _WIDTH), "gates": (_WIDTH, samples[0].heights.shape[-1] + 2)}
+    shapes |= {"first": (len(mean), _WIDTH), "gates": (_WIDTH, samples[0].heights.shape[-1] + FIXED_GATES)}
     weights = {}
     for name, shape in shapes.items():
         gain = 0.05 if name in ("overall", "gates") else 1.0
@@ -93,7 +105,7 @@ def fit_weights(samples: Sequence[Sample], steps: int, rng: np.random.Generator)
 def _loss(weights: dict[str, torch.Tensor], *sample: torch.Tensor) -> torch.Tensor:
     """Each point's error teaches the most; the versions' errors relative to one another are what a ranking needs."""
     *evidence, squared_unit, truth = sample
-    floor = 1e-3  # a version with no error at all would otherwise outweigh the rest
+    floor = 3e-4  # a version with no error at all would otherwise outweigh the rest
     estimate, truth = weigh(weights, *evidence, library=torch) * squared_unit + floor, truth + floor  # type: ignore[misc]
     poisson = ((estimate - truth * estimate.log()).mean(1) / truth.mean(1)).mean()
     misses = (estimate.mean(1) / truth.mean(1)).log()
@@ -105,20 +117,19 @@ def _loss(weights: dict[str, torch.Tensor], *sample: torch.Tensor) -> torch.Tens
 def main(
     meshes: Annotated[Path, Argument(help="A folder of meshes. A tenth is held out for the benchmark.")],
     output: Annotated[Path, Option("-o", "--output", help="The weights; calibration/distance.npz is what ships.")],
-    cases: Annotated[int, Option(min=1)] = 540,
+    cases: Annotated[int, Option(min=1)] = 600,
     steps: Annotated[int, Option(min=20)] = 9000,
+    networks: Annotated[int, Option(min=1, help="Fitted to the same cases, and averaged.")] = 3,
     seed: int = 0,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit the weights that turn local surface fits into a distance from the true surface."""
     check_output(output, overwrite=overwrite)
     kept, _ = split(sorted(path for path in meshes.rglob("*") if path.suffix.lower() in MESH_SUFFIXES), meshes)
-    samples = []
-    for number in range(cases):
-        rng = np.random.default_rng([seed, number])
-        samples.append(sample_of(draw_case(kept, rng, graded=number >= (1 - _GRADED_SHARE) * cases), rng))
+    samples = draw_samples(kept, range(cases), seed)
     log.info("fitting to %d versions of %d clouds", sum(len(each.truth) for each in samples), cases)
-    weights = fit_weights(samples, steps, np.random.default_rng(seed))
+    fits = [fit_weights(samples, steps, np.random.default_rng([seed, 0, 1 + each])) for each in range(networks)]
+    weights = {name: np.stack([fit[name] for fit in fits]) for name in fits[0]}
     with atomic_output(output, overwrite=overwrite) as temporary, temporary.open("wb") as file:
         np.savez(file, allow_pickle=False, **weights)
 

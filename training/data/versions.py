@@ -28,31 +28,57 @@ class Case(NamedTuple):
     raw: Points
     versions: list[Points]
     squared_distances: Callable[[Points], NDArray[np.float64]]  # from the true surface
+    expected: NDArray[np.float64] | None = None
+    """Each version's mean squared rounding error, which stands in where the actual distance is luck: a wall may lie
+    anywhere within its voxels. A curved surface clips the corners of many, and has up to twice as much."""
 
 
-def object_case(mesh: Mesh, count: int, rng: np.random.Generator, *, graded: bool = False) -> Case:
-    """A mesh sampled at random or evenly; then made noisy and denoised, or rounded to voxels of several sizes.
+def denoised_case(mesh: Mesh, count: int, rng: np.random.Generator) -> Case:
+    """A noisy sampling of a mesh, and what denoisers make of it."""
+    clean, spacing, surface = _sampled(mesh, count, rng, irregular=0.75)
+    noise = spacing * (rng.uniform(0.3, 2) if rng.random() < 0.7 else log_uniform(rng, 0.05, 5))
+    return _denoised_case(clean, noise * _unit_noise(len(clean), rng), surface, rng)
 
-    With `graded` there are no denoisers: the versions have one fault, noise or rounding, in several degrees.
-    """
+
+def graded_case(mesh: Mesh, count: int, rng: np.random.Generator) -> Case:
+    """Repeats of one sampling, with less and less noise. The noisiest is the raw scan, at up to eight spacings."""
+    clean, spacing, surface = _sampled(mesh, count, rng, irregular=0.45)
+    noise = spacing * (log_uniform(rng, 0.2, 2) if rng.random() < 0.5 else rng.uniform(2, 8))
+    shares, errors = np.geomspace(1, log_uniform(rng, 0.01, 0.15), 7), _unit_noise(len(clean), rng)
+    versions = [clean + share * noise * rng.permutation(errors) for share in shares]
+    return Case(versions[0], versions, distances_from(surface))
+
+
+def pruned_case(mesh: Mesh, count: int, rng: np.random.Generator) -> Case:
+    """One sampling rounded to voxels of several sizes, as an octree prunes it. Mostly the coarsest is the raw."""
+    clean, spacing, surface = _sampled(mesh, count, rng, irregular=0.3)
+    if rng.random() < 0.25:
+        clean = rng.normal(clean, spacing * log_uniform(rng, 0.03, 0.3))
+    steps = spacing * log_uniform(rng, 0.7, 2) * np.cumprod(rng.uniform(1.08, 1.4, 5))[::-1]
+    turn = random_rotation(rng) if rng.random() < 0.15 else np.eye(3)
+    corner = (clean @ turn).min(0) - rng.choice([0, 1]) * rng.uniform(0, steps[0], 3)
+    versions = [(voxel_centres(clean @ turn - corner, step) + corner) @ turn.T for step in steps]
+    if rng.random() < 0.25:
+        return Case(clean, [*versions, clean], distances_from(surface))
+    return Case(versions[0], versions, distances_from(surface), steps**2 / 12)
+
+
+def _sampled(mesh: Mesh, count: int, rng: np.random.Generator, irregular: float) -> tuple[Points, float, Cloud]:
+    """Points at random (with the chance `irregular`), spread evenly or on a lattice; their spacing; the surface."""
     if rng.random() < 0.5:
         mesh = Mesh(mesh.vertices @ random_rotation(rng), mesh.faces)
-    surface = sample_surface(mesh, _SURFACE_SAMPLES * count, rng)
-    clean = sample_surface(mesh, count, rng).points
+    surface, clean = sample_surface(mesh, _SURFACE_SAMPLES * count, rng), sample_surface(mesh, count, rng).points
     spacing = float(measure_isolation(build_tree(clean)).gap.mean())
-    is_rounded = rng.random() < (0.4 if graded else 0.12)
-    if rng.random() < (0.6 if is_rounded else 0.2):
-        clean = thinned(rng.permutation(sample_surface(mesh, 4 * count, rng).points), 2.2 * spacing)
-    if is_rounded:
-        versions = [voxel_centres(clean, step * spacing) for step in np.sort(rng.uniform(0.5, 5, 6))[::-1]]
-        raw = versions[0] if rng.random() < 0.6 else clean
-        return Case(raw, [*versions, clean], distances_from(surface))
-    noise = spacing * (rng.uniform(0.3, 2) if rng.random() < 0.7 else log_uniform(rng, 0.05, 5))
-    if graded:
-        shares, errors = np.geomspace(1, log_uniform(rng, 0.02, 0.15), 7), _unit_noise(len(clean), rng)
-        versions = [clean + share * noise * rng.permutation(errors) for share in shares]
-        return Case(versions[0], versions, distances_from(surface))
-    return _denoised_case(clean, noise * _unit_noise(len(clean), rng), surface, rng)
+    if rng.random() >= irregular:
+        step = 2.2 * spacing
+        rows = rng.permutation(len(surface.points))
+        rows = rows[_first_in_each_voxel(surface.points[rows], step)]
+        clean, normals = surface.points[rows], surface.normals[rows]
+        if rng.random() < 0.5:
+            low = surface.points.min(0)
+            centres = ((clean - low) // step + 0.5) * step + low
+            clean = centres - normals * ((centres - clean) * normals).sum(1, keepdims=True)
+    return clean, spacing, surface
 
 
 def scan_case(count: int, rng: np.random.Generator) -> Case:
@@ -150,10 +176,9 @@ def laplacian(points: Points, k: int, strength: float, *, steps: int = 1) -> Poi
     return points
 
 
-def thinned(points: Points, step: float) -> Points:
-    """The first point in each voxel."""
+def _first_in_each_voxel(points: Points, step: float) -> NDArray[np.intp]:
     voxels = ((points - points.min(0)) // step).astype(np.int64)
-    return points[np.unique(np.ravel_multi_index(tuple(voxels.T), voxels.max(0) + 1), return_index=True)[1]]
+    return np.unique(np.ravel_multi_index(tuple(voxels.T), voxels.max(0) + 1), return_index=True)[1]
 
 
 def voxel_centres(points: Points, step: float) -> Points:
