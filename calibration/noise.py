@@ -66,7 +66,7 @@ class HardPatches(NamedTuple):
 def find_hard_patches(tree: Tree, places: NDArray[np.float64], most_noise: float = np.inf) -> HardPatches:
     """Look for a hard surface at each of (Q, 3) places. A sheet that scatters by over `most_noise` is not one."""
     blanks = (np.full((len(places), *shape), np.nan) for shape in ((), (), (3,), (), ()))
-    found = HardPatches(*blanks, *np.zeros((2, len(places)), np.bool_))  # type: ignore[call-arg]
+    found = HardPatches._make([*blanks, *np.zeros((2, len(places)), np.bool_)])
     open_rows, thickest = np.arange(len(places)), np.zeros(len(places))
     for small, large, sheet in (step for step in _STEPS if step[1] <= tree.size):
         stays_open = np.zeros(len(open_rows), np.bool_)

@@ -117,7 +117,7 @@ class SurfaceSurvey:
 
 
 def _selected(patches: HardPatches, rows: NDArray[np.bool_]) -> HardPatches:
-    return HardPatches(*(column[rows] for column in patches))
+    return HardPatches._make(column[rows] for column in patches)
 
 
 def by_cell(table: NDArray[np.float64]) -> Iterator[tuple[int, NDArray[np.float64]]]:
