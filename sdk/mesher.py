@@ -128,9 +128,9 @@ class Mesher:
         seen = read_surfaces(source, codes, self._trajectory, partial(self._check_count, str(path)), progress)
         units = measured_units(source)
         metres, scanners = units.to_metres(seen.points), seen.scanners if self._orient != "propagate" else None
-        mesh, *figures = self._built(str(path), metres, scanners, units, progress)
+        mesh, used, depth, cell, strength = self._built(str(path), metres, scanners, units, progress)
         write_mesh(_in_file_axes(mesh, seen.points, metres, units), target, overwrite=overwrite)
-        (used, depth, cell, strength), model = figures, self._pipeline.model
+        model = self._pipeline.model
         sizes = source.count, used, len(mesh.vertices), len(mesh.faces), depth, cell, strength
         seconds = time.perf_counter() - started
         return MeshResult(Path(path), target, *sizes, model.name, model.device, seconds, source.notes)

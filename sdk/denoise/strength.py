@@ -21,7 +21,7 @@ _LEAST_POINTS = 200
 _SPARSE = 2.0  # times the usual radius of a neighbourhood; the score's errors there would outweigh all the rest
 # Where noise is as wide as the spacing, the score undervalues smoothing. Plain shapes, whose normals are sure, then
 # start two steps up.
-_GUESS_BY_ERROR, _HEAVY_BY_RADIUS = ((8.0, 16.0), (2, 0)), ((4.5, 6.5), (1, 0))  # degrees; times the noise
+_GUESS_BY_ERROR, _HEAVY_BY_RADIUS = ((8.0, 16.0), (2, 0)), ((3.1, 4.2), (1, 0))  # degrees; times the noise
 _STEPS = 4  # either side of a strength of 1
 _PRICES = 0.03, 0.1
 """Of the input's squared distance from the surface, for each squared step from the guess: in light and heavy noise."""

@@ -9,7 +9,7 @@ from runtime.tree import build_tree
 
 # Errors are in degrees, averaged over a neighbourhood.
 _SURE, _DOUBTFUL, _ROUGH, _NO_SURFACE, _CLUTTER = 2.5, 7.0, 15.0, 18.0, 22.0
-_SUREST_SHARE = 0.1
+_SUREST_SHARE, _SMOOTHEST_SHARE, _UNEVEN = 0.1, 0.02, 4.0
 _WIDE, _THICK, _STRAY, _VARIATION = 10.0, 4.0, 4.0, 1.5  # times the noise
 _WIRES = ((8, _SURE, 0.12), (NEIGHBOURS, _SURE, 0.12), (NEIGHBOURS, _NO_SURFACE, 0.25))
 """So many points, with over this error, are a wire if their second variance is below this share of the first."""
@@ -19,7 +19,7 @@ class Surface:
     """`values` has a row for each of (N, 3) points: its normal, zero if it is to stay, and maybe its error."""
 
     def __init__(self, points: NDArray[np.float64], values: NDArray[np.float32]) -> None:
-        self._tree, self._has_normal = build_tree(points), values[:, :3].any(1)
+        self._tree, self._has_normal = build_tree(points), np.asarray(values[:, :3].any(1))
         self._smoother, self._noise = None, 0.0
         if self._tree.size >= NEIGHBOURS:
             by_slot = np.zeros((self._tree.size, values.shape[1]), np.float32)
@@ -35,7 +35,10 @@ class Surface:
             return 0.0
         error, scatter = self._error[self._slot_has_normal], self._smoother.texture.scatter[self._slot_has_normal]
         is_sure = error <= np.quantile(error, _SUREST_SHARE)
-        return float(np.median(scatter[is_sure])) if np.median(error[is_sure]) < _NO_SURFACE else 0.0
+        if np.median(error[is_sure]) >= _NO_SURFACE:
+            return 0.0
+        # The two sides of a thin wall pass for noise too, but noise would leave no place much smoother than the rest.
+        return float(min(np.median(scatter[is_sure]), _UNEVEN * np.quantile(scatter, _SMOOTHEST_SHARE)))
 
     def release(self, noise: float) -> NDArray[np.bool_]:
         """Let the points on surfaces move, given the `noise` of the whole cloud. Returns which those are.

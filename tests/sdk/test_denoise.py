@@ -45,6 +45,13 @@ def test_clean_points_hardly_move(denoiser, clean):
     assert rms(denoiser.denoise(clean) - clean) < 2e-4
 
 
+def test_the_two_sides_of_a_clean_thin_wall_are_not_taken_for_noise(denoiser):
+    rng = np.random.default_rng(0)
+    wall = np.column_stack([rng.random((2500, 2)), rng.integers(2, size=2500) * 0.02])
+    clean = np.vstack([wall, cube(3000)[0] * 0.35 + np.array([0.5, 0.5, 0.4])])
+    assert rms(denoiser.denoise(clean) - clean) < 2e-4
+
+
 def test_foliage_wires_and_strays_stay_exactly(denoiser):
     rng, along = np.random.default_rng(0), np.linspace(0, 10, 300)
     ground = slope(6000, 0.01)
