@@ -50,4 +50,4 @@ def draw_panels(row: list[Axes], panels: list[Panel], camera: Camera) -> None:
         metre = axes.bbox.width / np.ptp(axes.get_xlim()) / axes.figure.dpi * _TYPE_POINTS_PER_INCH
         width = np.clip(panel.dot_width() * metre, _SMALLEST_DOT, _LARGEST_DOT)
         order = np.argsort(seen[:, 2])
-        axes.scatter(*seen[order, :2].T, s=width**2, c=panel.colours[order], linewidths=0)
+        axes.scatter(seen[order, 0], seen[order, 1], s=width**2, c=panel.colours[order], linewidths=0)

@@ -16,7 +16,7 @@ from sdk.formats import Source
 from sdk.las import NORMAL_ERROR_NAME
 from sdk.las.crs import DeclaredUnits
 from sdk.normals.model import Model
-from sdk.normals.orient import face_up
+from sdk.normals.orient import face_along, face_up
 from sdk.normals.pipeline import estimated
 from sdk.normals.reading import record_chunks, roles_of
 from sdk.normals.settings import Settings
@@ -47,7 +47,7 @@ class Reader:
         if (records := next(iter(self.source.chunks(1)), None)) is None:
             raise InputError(f"{self.source.path} has no points to draw")
         self.has_normals = self.source.normals(records) is not None
-        self.has_errors = self.has_normals and NORMAL_ERROR_NAME in self.source.extra_names
+        self.has_errors = self.has_normals and self.source.has(NORMAL_ERROR_NAME)
 
     def stored(self, most: int) -> Sample:
         """At most so many points, with the file's own normals."""
@@ -63,7 +63,7 @@ class Reader:
 
     def estimated(self, most: int, model: Model, settings: Settings, *, with_errors: bool) -> Sample:
         """The same points, with the normals that they have among all the file's points."""
-        coordinates, chosen = [], []
+        coordinates, chosen, sights = [], [], []
 
         def chunks() -> Iterator[Chunk]:
             for part, rows in self._thinned(most):
@@ -71,6 +71,8 @@ class Reader:
                 roles[rows] |= WANTED
                 coordinates.append(part.coordinates[rows])
                 chosen.append(rows)
+                if (scanners := self.source.scanners(part.records)) is not None:
+                    sights.append(self.frame.to_metres(scanners[rows]) - self.frame.to_metres(coordinates[-1]))
                 yield Chunk(self.frame.to_metres(part.coordinates), roles)
 
         fields, count = ("error",) * with_errors, min(most, self.source.count)
@@ -82,6 +84,8 @@ class Reader:
         ) as results:
             values = np.concatenate([each[rows] for each, rows in zip(results, chosen, strict=True)])
         face_up(values)
+        if sights:
+            face_along(values, np.concatenate(sights))
         return Sample(np.concatenate(coordinates), values[:, :3], values[:, 3] if with_errors else None)
 
     def around(self, index: int, count: int) -> NDArray[np.float64]:
