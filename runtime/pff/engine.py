@@ -1,5 +1,6 @@
 """The `pff` engine: one patch for every point."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from runtime.backends import Backend
@@ -8,7 +9,7 @@ from runtime.engine import DOUBT, Advance, unit
 from runtime.errors import EngineError
 from runtime.geometry import F
 from runtime.jit import spans
-from runtime.pff.field import AngleField
+from runtime.pff.field import AngleField, one_blas_thread
 from runtime.pff.patches import Patches, cut_patches
 from runtime.tree import Tree
 
@@ -73,8 +74,9 @@ class PffEngine:
             out[some, :DOUBT], out[some, DOUBT] = unit((local[:, None] @ patches.frames)[:, 0]), outputs.doubt
             return len(some)
 
-        for done in here().map(do_batch, batches(len(slots), self._points)):
-            advance(done)
+        with nullcontext() if given is None else one_blas_thread():
+            for done in here().map(do_batch, batches(len(slots), self._points)):
+                advance(done)
 
     def explain(self, tree: Tree, slots: Array) -> tuple[Patches, Outputs]:
         """The patches of a few slots, and all that the network makes of them, its weights w and τ included."""

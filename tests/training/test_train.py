@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import sdk
 from export.cli import app as export_app
 from runtime.pyramid.tokens import BATCH
+from runtime.shipped import MODELS
 from tests.clouds import cube, off_by, sphere, write_tile
 from training.checkpoint import load_checkpoint
 from training.cli import app as train_app
@@ -87,6 +88,23 @@ def test_pff_trains_and_exports_both_its_engines(tiles, tmp_path):
         assert (
             off_by(sdk.NormalEstimator(tmp_path / "engines" / name).estimate(points, range(40)), points[:40]).mean() < 8
         )
+
+
+def test_an_angle_field_trains_on_a_frozen_network_resumes_and_exports(tiles, tmp_path):
+    common = ["pff-refine", "--data", tiles, "--steps", 4, *TINY, "--set", "batch=16", "--set", "patch_points=64"]
+    invoke(train_app, *common, "--set", "small_patches=[]", "-o", tmp_path / "straight")
+    for stop in (["--minutes", 0], []):
+        invoke(train_app, *common, "--set", "small_patches=[]", "-o", tmp_path / "resumed", *stop)
+    straight, resumed, shipped = map(load_checkpoint, (tmp_path / "straight", tmp_path / "resumed", MODELS / "pff"))
+    assert straight.fitted == resumed.fitted != shipped.fitted
+    torch.testing.assert_close(*(each.network().trunk.state_dict() for each in (resumed, shipped)), atol=0, rtol=0)
+    assert resumed.progress.calibration == shipped.progress.calibration
+    assert resumed.progress.trunk["recipe"]["model"] == "pff"
+    with pytest.raises(sdk.InputError, match="is a pyramid network, and pff-refine builds on pff"):
+        invoke(train_app, *common, "--start-from", "pyramid", "-o", tmp_path / "other")
+    printed = invoke(export_app, tmp_path / "resumed", "-o", tmp_path / "engines", "--json", "--no-tensorrt").stdout
+    assert json.loads(printed.splitlines()[0])["parity"]["field-fp32"]["worst_degrees"] < 0.01
+    assert load_checkpoint(tmp_path / "engines/pff").fitted == resumed.fitted
 
 
 def test_the_pyramid_trains_and_infers_the_same_sums():

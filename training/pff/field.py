@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from runtime.errors import InputError
 from runtime.parity import angles_in_degrees
-from runtime.pff.field import FIELD, AngleField
+from runtime.pff.field import FIELD, AngleField, one_blas_thread
 from sdk.cloud import Cloud
 from training.data.sources import Source
 from training.normal_task import angle_between
@@ -94,8 +94,8 @@ class FieldTask(PffTask):
         rows = torch.arange(count) % len(points)
         direct, pooled = (torch.cat([part[place] for part in parts]).cpu()[rows] for place in (0, -1))
         # Candidates crowd where the search ends. Crowding them about the truth instead would give the answer away.
-        shape = (count, network.config.candidates)
-        offsets = rng.standard_normal((*shape, 3)) * np.exp(rng.uniform(*np.log(_SPREADS), (*shape, 1)))
+        shape, (low, high) = (count, network.config.candidates), np.log(_SPREADS)
+        offsets = rng.standard_normal((*shape, 3)) * np.exp(rng.uniform(low, high, (*shape, 1)))
         directions = functional.normalize(direct, dim=1)[:, None] + torch.from_numpy(offsets).float()
         return {
             "pooled": pooled,
@@ -120,7 +120,9 @@ class FieldTask(PffTask):
         )
         if not len(truth):
             raise InputError("no point of the held-out clouds has a normal to validate against")
-        refined = AngleField(network.head.to_bytes()).search(pooled, np.zeros_like(truth) + np.float32([0, 0, 1]))
+        planes = np.broadcast_to(np.eye(3, dtype=np.float32)[2], truth.shape)
+        with one_blas_thread():
+            refined = AngleField(network.head.to_bytes()).search(pooled, planes)
         normals = {"direct": direct, "refined": refined}
         return {name: float(np.mean(angles_in_degrees(each, truth) ** 2) ** 0.5) for name, each in normals.items()}, {}
 
