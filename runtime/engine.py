@@ -36,5 +36,8 @@ def unit(vectors: Array) -> Array:
 
 @per_item
 def copy_row(i: int, _: Any, table: Any, rows: Any, out: Any) -> None:
-    for column in range(out.shape[1]):
-        out[i, column] = table[rows[i], column]
+    """Of at least three columns."""
+    to, row = np.uint64(i), np.uint32(rows[i])
+    out[to, 0], out[to, 1], out[to, 2] = table[row, 0], table[row, 1], table[row, 2]
+    for column in range(3, out.shape[1]):
+        out[to, column] = table[row, column]

@@ -104,14 +104,17 @@ def limited_threads(count: int) -> Iterator[None]:
         _thread_limit.reset(token)
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Yield `work(item)` in order. Only a few items are queued at a time, so an interrupt takes effect at once."""
+def in_parallel(work: Callable[[T], R], items: Iterable[T], at_once: int | None = None) -> Iterator[R]:
+    """Yield `work(item)` in order. Only a few items are queued at a time, so an interrupt takes effect at once.
+
+    By default there is an item on every core. Fewer `at_once` share the cores out among them.
+    """
     items = list(items)
-    if len(items) <= 1 or (threads := thread_count()) == 1:
+    if len(items) <= 1 or (threads := at_once or thread_count()) == 1:
         yield from map(work, items)
         return
     waiting = iter(items)
-    pool = ThreadPoolExecutor(threads, initializer=_thread_limit.set, initargs=(1,))  # no pools within pools
+    pool = ThreadPoolExecutor(threads, initializer=_thread_limit.set, initargs=(max(1, thread_count() // threads),))
     try:
         running: deque[Future[R]] = deque(pool.submit(work, item) for item in islice(waiting, 4 * threads))
         while running:

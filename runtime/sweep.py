@@ -315,7 +315,7 @@ def _sweep(tree: Any, leaves: Any, found: Any, ordered: bool, scratch: Any, netw
                     break
                 limit *= F(1.5)
             if listed > 0:
-                kth = np.float64(limit * F(k) / F(listed))
+                kth: Any = np.float64(limit * F(k) / F(listed))
                 scratch.sizes[row], scratch.limits[row] = listed, limit
                 scratch.slacks[row] = limit * cut_off + _FLOAT32_SLIP * (limit + math.sqrt(limit) * size) + 1e-36
             else:

@@ -1,18 +1,23 @@
 """Running one job on many tiles, here or on a Dask cluster, where one bad tile does not stop the rest."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from runtime.errors import InputError, PlumbscanError
-from runtime.jit import limited_threads
+from runtime.jit import in_parallel, limited_threads, thread_count
 from sdk.formats.suffixes import CLOUD_SUFFIXES, listed
+from sdk.memory import shared_among
 
 T = TypeVar("T")
 R = TypeVar("R")
 PathLike = str | os.PathLike[str]
+
+_SMALL_FILE = 4_000_000
+_LEAST_WORK, _WORK_FOR_A_BYTE = 100_000_000, 100  # bytes of memory; a tile that needs more is done in blocks
 
 
 def find_tiles(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
@@ -42,10 +47,19 @@ def stamp(path: Path) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns]
 
 
-def run_each(job: Callable[[T], R], items: Sequence[T], client: Any = None) -> Iterator[R | PlumbscanError]:
+def side_by_side(paths: Sequence[Path], memory: int, client: Any, large_at_once: int = 1) -> tuple[int, int]:
+    """How many of these tiles to run at once, and the memory for each. One small tile cannot keep the cores busy."""
+    largest = max(((stamp(path) or [0])[0] for path in paths), default=0)
+    wanted = max(large_at_once, thread_count() * (largest < _SMALL_FILE))
+    return shared_among(memory, 1 if client else min(wanted, len(paths)), _LEAST_WORK + _WORK_FOR_A_BYTE * largest)
+
+
+def run_each(
+    job: Callable[[T], R], items: Sequence[T], client: Any = None, at_once: int = 1
+) -> Generator[R | PlumbscanError, None, None]:
     """Yield each item's result, or its error, in order. With a Dask client, `job` and the items must pickle."""
     if client is None:
-        yield from (_outcome(job, item) for item in items)
+        yield from in_parallel(partial(_outcome, job), items, at_once)
         return
     from distributed import KilledWorker
 

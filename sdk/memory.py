@@ -19,6 +19,13 @@ def parse_memory(memory: str | int | float) -> int:
     return int(size)
 
 
+def shared_among(budget: int, wanted: int, bytes_each: int) -> tuple[int, int]:
+    """How many of the `wanted` jobs fit side by side, and the budget to give each."""
+    working = max(budget - _FIXED_BYTES, 0)
+    jobs = int(max(1, min(wanted, working // bytes_each)))
+    return jobs, int(budget - working + working / jobs)
+
+
 def points_within(budget: int, bytes_per_point: int) -> int:
     """How many points may be worked on at once."""
     return max(_LEAST_POINTS, int((budget - _FIXED_BYTES) // bytes_per_point))

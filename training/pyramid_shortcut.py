@@ -47,7 +47,8 @@ class ShortcutNet(nn.Module):
 
     @torch.no_grad()
     def to_bytes(self, least_gain: float) -> bytes:
-        layers = {name: torch.cat([each.weight.T, each.bias[None]]) for name, each in self.named_children()}
+        linear = {"first": self.first, "second": self.second, "third": self.third}
+        layers = {name: torch.cat([each.weight.T, each.bias[None]]) for name, each in linear.items()}
         layers["third"] *= self.scales
         layers["third"][-1] += self.offsets
         layers["third"][-1, GAIN] -= least_gain
@@ -76,8 +77,8 @@ def fit_shortcut(lesson: Lesson, clouds: int, steps: int, recipe: Recipe) -> tup
         rows = torch.randint(len(pool["truth"]), (_BATCH,), device=device)
         batch = {name: values.index_select(0, rows) for name, values in pool.items()}
         with mixed_precision(device.type):
-            outputs = network(batch["glance"].float())
-        _loss(*outputs, batch).backward()
+            normal, doubt, gain = network(batch["glance"].float())
+        _loss(normal, doubt, gain, batch).backward()
         optimiser.step(step)
     least_gain, figures = _threshold(network, checking)
     log.info("shortcut: %s", ", ".join(f"{name} {value:.3f}" for name, value in figures.items()))

@@ -167,7 +167,8 @@ class _Ferry:
         source = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         with self._lock, self._stream as stream:
             result = self._cupy.empty(array.shape, array.dtype)
-            target, sent = result.reshape(-1).view(np.uint8), []
+            target = result.reshape(-1).view(np.uint8)
+            sent: list[Any] = []
             for number, span in enumerate(spans(len(source), _STAGE_BYTES)):
                 stage = self._stages[number % 2][: span.stop - span.start]
                 if number >= 2:

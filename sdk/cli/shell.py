@@ -1,5 +1,7 @@
 """What all the commands share: messages on standard error, and one clear line for a failure."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -42,6 +44,9 @@ def _interrupt(*_: object) -> NoReturn:
 
 
 def run_app(app: typer.Typer) -> None:
+    # Imports make a great many objects that all stay alive. Searching them for garbage costs a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for package in ("runtime", "calibration", "sdk", "training", "export"):
         logging.getLogger(package).setLevel(logging.INFO)
         logging.getLogger(package).addHandler(_Messages())
@@ -63,7 +68,7 @@ def run_app(app: typer.Typer) -> None:
 def missing_package(error: ModuleNotFoundError) -> str:
     package = (error.name or "").partition(".")[0]
     extras = {"matplotlib": "plot", "plotly": "plot", "open3d": "mesh", "dask": "cluster", "distributed": "cluster"}
-    extras |= dict.fromkeys(("torch", "onnx", "onnxscript", "safetensors", "trimesh"), "train")
+    extras |= dict.fromkeys(("torch", "onnx", "onnxscript", "safetensors"), "train")
     if package not in extras:
         raise error
     return f'this needs {package}: in Plumbscan\'s folder, run pip install ".[{extras[package]}]"'

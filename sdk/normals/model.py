@@ -16,6 +16,7 @@ from runtime.errors import InputError
 from runtime.folder import GRAPH
 from runtime.jit import thread_count
 from runtime.plane import PlaneEngine
+from runtime.pyramid.shortcut import SHORTCUT
 from runtime.tree import Tree
 from sdk.blocks import NEIGHBOUR, WANTED
 from sdk.normals.neighbours import tree_and_slots
@@ -31,8 +32,9 @@ class Model:
         self.engine: Engine
         self.engine, self._device, self.backend = load_engine(folder or self._plane, device)
         self.name, self.device = folder.manifest.kind if folder else "plane", self._device.name
-        self.identity = f"{self.name} {folder and folder.manifest.files[GRAPH]}"
-        self.refines = hasattr(self.engine, "refine")
+        files = folder.manifest.files if folder else {GRAPH: "None"}
+        self.identity = " ".join([self.name, *(files[name] for name in (GRAPH, SHORTCUT) if name in files)])
+        self.refines, self.tiles_at_once = hasattr(self.engine, "refine"), self._device.tiles_at_once
         curve = folder.manifest.calibration.get("error") if folder else None
         self._error_curve = ErrorCurve(**curve) if curve else None
 
@@ -54,30 +56,37 @@ class Model:
 
         For an engine that `refines`, three further columns of `points` may hold the normals to start from.
         """
-        points, given = np.ascontiguousarray(points[:, :3]), points[:, 3:]
-        device, xp = self._device, self._device.xp
+        # The copies are made outside `active`, where they overlap with another tile's work on a GPU.
+        device, given = self._device, points[:, 3:][roles & NEIGHBOUR > 0] if points.shape[1] > 3 else None
+        uploaded = device.upload(np.ascontiguousarray(points[:, :3]))
         with device.active():
-            if roles.min(initial=NEIGHBOUR | WANTED) == NEIGHBOUR | WANTED:
-                tree = device.build_tree(device.upload(points))
-                slots, distinct = tree.slots, xp.arange(tree.size, dtype=np.int32)
-            else:
-                bits = device.upload(roles)
-                tree, slots = tree_and_slots(device.upload(points), bits & NEIGHBOUR > 0, bits & WANTED > 0)
-                is_asked = xp.zeros(tree.size + 1, np.bool_)
-                is_asked[slots] = True
-                distinct = xp.flatnonzero(is_asked[:-1]).astype(np.int32)
-            starts = _by_slot(given[roles & NEIGHBOUR > 0], tree) if given.size else None
-            by_slot = _predict(self.engine, tree, distinct, advance, starts)
-            advance(int(np.count_nonzero(roles & WANTED)) - len(distinct))
-            if "curvature" in fields and self.engine is not self._plane:
-                curvature = _predict(self._plane, tree, distinct, lambda _: None)[:, DOUBT:]
-                by_slot = xp.concatenate([by_slot[:, : 2 + len(fields)], curvature], 1)
-            rows = xp.empty((len(points), 3 + len(fields)), np.float32)
-            device.each(copy_row, len(points), by_slot, slots, rows)
-            values = device.download(rows)
+            rows = self._rows(uploaded, roles, given, fields, advance)
+        values = device.download(rows)
         if self._error_curve and "error" in fields:
             values[:, DOUBT] = self._error_curve(values[:, DOUBT])
         return values
+
+    def _rows(
+        self, points: Array, roles: NDArray[np.uint8], given: Array | None, fields: Sequence[str], advance: Advance
+    ) -> Array:
+        device, xp = self._device, self._device.xp
+        if roles.min(initial=NEIGHBOUR | WANTED) == NEIGHBOUR | WANTED:
+            tree = device.build_tree(points)
+            slots, distinct, wanted = tree.slots, xp.arange(tree.size, dtype=np.int32), len(roles)
+        else:
+            bits, wanted = device.upload(roles), int(np.count_nonzero(roles & WANTED))
+            tree, slots = tree_and_slots(points, bits & NEIGHBOUR > 0, bits & WANTED > 0)
+            is_asked = xp.zeros(tree.size + 1, np.bool_)
+            is_asked[slots] = True
+            distinct = xp.flatnonzero(is_asked[:-1]).astype(np.int32)
+        by_slot = _predict(self.engine, tree, distinct, advance, None if given is None else _by_slot(given, tree))
+        advance(wanted - len(distinct))
+        if "curvature" in fields and self.engine is not self._plane:
+            curvature = _predict(self._plane, tree, distinct, lambda _: None)[:, DOUBT:]
+            by_slot = xp.concatenate([by_slot[:, : 2 + len(fields)], curvature], 1)
+        rows = xp.empty((len(points), 3 + len(fields)), np.float32)
+        device.each(copy_row, len(points), by_slot, slots, rows)
+        return rows
 
 
 def _predict(engine: Engine, tree: Tree, slots: Array, advance: Advance, given: Array | None = None) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 
 from runtime.atomic import make_folder
 from runtime.errors import PlumbscanError
-from sdk.batch import run_each, stamp
+from sdk.batch import run_each, side_by_side, stamp
 from sdk.progress import Progress, counter
 from sdk.quality.cloud import Cloud
 from sdk.quality.limits import QualityLimits
@@ -37,7 +37,9 @@ def assess_tiles(
     known = {path: _recalled(cache, path, jobs[path]) if cache else None for path in paths}
     # A worker has a working folder of its own.
     due = [path.absolute() if client else path for path in paths if not known[path]]
-    outcomes = run_each(partial(_assess, ugd=ugd, memory=memory, progress=None if client else progress), due, client)
+    at_once, memory = side_by_side(due, memory, client)
+    job = partial(_assess, ugd=ugd, memory=memory, progress=None if client or at_once > 1 else progress)
+    outcomes = run_each(job, due, client, at_once)
     advance = counter(progress, "tiles", len(paths))
     for path in paths:
         outcome = known[path] or next(outcomes)

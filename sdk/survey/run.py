@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
@@ -12,7 +13,7 @@ import numpy as np
 
 from runtime.atomic import make_folder, remove_leftovers
 from runtime.errors import PlumbscanError
-from sdk.batch import PathLike, find_tiles, run_each, stamp
+from sdk.batch import PathLike, find_tiles, run_each, side_by_side, stamp
 from sdk.formats import default_output, open_source
 from sdk.normals.model import Model, shared_model
 from sdk.normals.pipeline import capacity_of
@@ -60,10 +61,11 @@ def run_survey(
     """Yield each tile's result, in the order of the inputs."""
     tiles = _listed(inputs, folder, (options.classes, options.returns, model.engine.support))
     make_folder(folder / ledger.FOLDER)
-    settings = settings.resolved()
+    at_once, memory = side_by_side([tile.path for tile in tiles], settings.memory, client, model.tiles_at_once)
+    settings, each = replace(settings.resolved(), memory=memory), partial(run_each, client=client, at_once=at_once)
     measuring = partial(_measure, options=options, support=model.engine.support, capacity=capacity_of(model, settings))
     try:
-        _measure_all([tile for tile in tiles if tile.entry.measured != tile.measured], measuring, client, progress)
+        _measure_all([tile for tile in tiles if tile.entry.measured != tile.measured], measuring, each, progress)
         placed = [tile for tile in tiles if tile.entry.footprint and not tile.error]
         for tile, lenders in zip(
             placed, lenders_of([Footprint(**(tile.entry.footprint or {})) for tile in placed]), strict=True
@@ -78,7 +80,7 @@ def run_survey(
         )
         due = [tile for tile in tiles if not tile.error and _is_due(tile, recipe, options.overwrite)]
         unlent = {lender.border: lender for tile in due for lender in tile.lenders if not lender.border.exists()}
-        _measure_all(list(unlent.values()), measuring, client, progress)
+        _measure_all(list(unlent.values()), measuring, each, progress)
 
         model.warn_if_long(
             sum(tile.entry.footprint["count"] for tile in due if tile.entry.footprint) * (client is None)
@@ -88,13 +90,13 @@ def run_survey(
             model=model.identity if client else model,
             settings=settings,
             options=options,
-            progress=None if client else progress,
+            progress=None if client or at_once > 1 else progress,
         )
-        outcomes, waiting = run_each(running, [_job_of(tile) for tile in due], client), {id(tile) for tile in due}
-        advance = counter(progress, "tiles", len(tiles))
-        for tile in tiles:
-            yield _result(tile, next(outcomes) if id(tile) in waiting else None)
-            advance(1)
+        waiting, advance = {id(tile) for tile in due}, counter(progress, "tiles", len(tiles))
+        with closing(each(running, [_job_of(tile) for tile in due])) as outcomes:
+            for tile in tiles:
+                yield _result(tile, next(outcomes) if id(tile) in waiting else None)
+                advance(1)
     finally:
         for tile in tiles:
             tile.border.unlink(missing_ok=True)
@@ -127,11 +129,11 @@ def _measure(tile: tuple[Path, Path], **arguments: Any) -> Footprint | None:
     return measure(*tile, **arguments)
 
 
-def _measure_all(tiles: list[_Tile], measuring: Any, client: Any, progress: Progress | None) -> None:
+def _measure_all(tiles: list[_Tile], measuring: Any, each: Any, progress: Progress | None) -> None:
     tiles = [tile for tile in tiles if not tile.error]
     advance = counter(progress, "measuring tiles", len(tiles))
     for tile, outcome in zip(
-        tiles, run_each(measuring, [(tile.path.absolute(), tile.border) for tile in tiles], client), strict=True
+        tiles, each(measuring, [(tile.path.absolute(), tile.border) for tile in tiles]), strict=True
     ):
         if isinstance(outcome, PlumbscanError):
             tile.error = _naming(tile, outcome)
