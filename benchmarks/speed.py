@@ -1,110 +1,117 @@
-"""Times normals beside the peers, through arrays, files and the command line.
+"""Times every feature through every interface, with its peak memory, beside the peers. Linux only.
 
-    python benchmarks/speed.py TILE.laz... [--repeats 3]
+    python -m benchmarks.speed SCENE.laz... [--sizes 1e3 1e5 2e6 5e7] [--jobs plane pdal] [--interfaces file]
 
-The peers are `pip install open3d-cpu small_gicp pgeof`, and `pdal` on the PATH; a missing one is left out.
+Each scene is cropped or laid out to each size, and cut into a folder of 500 tiles. Every figure comes from a process of
+its own, and is the best of a few runs unless one run is long. A job that would take longer than --limit, to judge by the
+size before, is left out, and so is a peer that is not installed.
 """
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import timeit
-from collections.abc import Callable, Iterator
-from functools import partial
+import time
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-import laspy
-import numpy as np
+from benchmarks.peers import PEERS, pdal_command
 
-import sdk
-from runtime.jit import thread_count
-from runtime.parity import angles_in_degrees
-from sdk.las import NORMAL_NAMES
-
-K = 30
-Estimate = Callable[[np.ndarray], np.ndarray]
-
-
-def by_open3d(points: np.ndarray) -> np.ndarray:
-    from open3d import geometry, utility
-
-    cloud = geometry.PointCloud(utility.Vector3dVector(points))
-    cloud.estimate_normals(geometry.KDTreeSearchParamKNN(K))
-    return np.asarray(cloud.normals)
+ENGINES, TOOLS = ("plane", "pyramid", "pff-dense", "pff"), ("quality", "compare", "denoise", "mesh")
+JOBS = {
+    "array": (*ENGINES, *TOOLS, *PEERS),
+    "file": (*ENGINES, *TOOLS, "laspy", "open3d", "small_gicp"),
+    "command": (*ENGINES, *TOOLS, "view", "pdal", "imports"),
+    "folder": ("plane", "pyramid", "quality", "denoise", "pdal"),
+}
+FOLDER_TILES, FOLDER_POINTS = 500, 2_000_000
+Command = Sequence[str | Path]
 
 
-def by_small_gicp(points: np.ndarray) -> np.ndarray:
-    from small_gicp import KdTree, PointCloud, estimate_normals
-
-    cloud, threads = PointCloud(points), thread_count()
-    estimate_normals(cloud, KdTree(cloud, num_threads=threads), num_neighbors=K, num_threads=threads)
-    return cloud.normals()[:, :3]
-
-
-def by_pgeof(points: np.ndarray) -> np.ndarray:
-    from pgeof import compute_features, knn_search
-
-    single = points.astype(np.float32)
-    lists, _ = knn_search(single, single, K)
-    return compute_features(single, lists.ravel(), np.arange(0, lists.size + 1, K, dtype=np.uint32))[:, 4:7]
+def measured(command: Command) -> tuple[float, float, str]:
+    """Seconds, peak megabytes, and the last line printed."""
+    with tempfile.TemporaryFile("w+") as printed:
+        started, child = time.perf_counter(), subprocess.Popen(command, stdout=printed, stderr=subprocess.STDOUT)
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - started
+        printed.seek(0)
+        last = printed.read().strip().rpartition("\n")[2]
+    if child.returncode:
+        raise ChildProcessError(last)
+    return seconds, usage.ru_maxrss * 1.024e-3, last
 
 
-PEERS = {"open3d": by_open3d, "small_gicp": by_small_gicp, "pgeof": by_pgeof}
-
-
-def with_laspy(estimate: Estimate, tile: Path, output: Path) -> None:
-    cloud = laspy.read(tile)
-    cloud.add_extra_dims([laspy.ExtraBytesParams(name, np.float32) for name in NORMAL_NAMES])
-    cloud[list(NORMAL_NAMES)] = estimate(cloud.xyz - cloud.header.mins)
-    cloud.write(output)
-
-
-def jobs(tile: Path, points: np.ndarray, output: Path) -> Iterator[tuple[str, str, Callable[[], object]]]:
-    run = partial(subprocess.run, check=True, capture_output=True)
-    for engine in ("plane", "pyramid"):
-        estimator = sdk.NormalEstimator(engine)
-        estimator.estimate(points[:5000])
-        command = [Path(sys.executable).with_name("plumbscan"), "normals", tile, "-o", output, "--overwrite"]
-        yield "array", engine, partial(estimator.estimate, points)
-        yield "file", engine, partial(estimator.run, tile, output, overwrite=True)
-        yield "command", engine, partial(run, [*command, "--engine", engine])
-    for name, peer in PEERS.items():
-        if find_spec(name):
-            yield "array", name, partial(peer, points)
-            if name != "pgeof":
-                yield "file", f"laspy + {name}", partial(with_laspy, peer, tile, output)
-    yield "file", "laspy alone", partial(with_laspy, np.cos, tile, output)
-    if shutil.which("pdal"):
-        fields = ",".join(f"{name}=float32" for name in NORMAL_NAMES)
-        writer = [f"--writers.las.{each}" for each in ("minor_version=4", "forward=all", f"extra_dims={fields}")]
-        yield (
-            "command",
-            "pdal",
-            partial(run, ["pdal", "translate", tile, output, "normal", f"--filters.normal.knn={K}", *writer]),
+def command_for(job: str, source: Path, output: Path) -> Command:
+    plumbscan = Path(sys.executable).with_name("plumbscan")
+    if job in ("pdal", "imports"):
+        return (
+            pdal_command(source, output) if job == "pdal" else [sys.executable, "-c", "import numba,onnxruntime,laspy"]
         )
+    if job in ("quality", "compare"):
+        return [plumbscan, job, *[source] * (1 + (job == "compare"))]
+    words = ["normals", "--engine", job] if job in ENGINES else [job]
+    return [plumbscan, *words, source, "-o", output, "--overwrite"]
+
+
+def timed(job: str, interface: str, source: Path, scratch: Path) -> tuple[float, float]:
+    output = scratch / {"mesh": "out.ply", "view": "out.png"}.get(job, "out.laz")
+    if interface in ("array", "file"):
+        _, peak, seconds = measured([sys.executable, "-m", "benchmarks.jobs", job, interface, source, output])
+        return float(seconds), peak
+    if interface == "command":
+        runs = [measured(command_for(job, source, output))[:2]]
+        return min(runs + [measured(command_for(job, source, output))[:2] for _ in range(2 * (runs[0][0] < 8))])
+    if job == "pdal":  # a process for each tile, one after the other; every tenth tile stands for ten
+        runs = [measured(pdal_command(tile, output)) for tile in sorted(source.iterdir())[::10]]
+        return 10 * sum(each[0] for each in runs), max(each[1] for each in runs)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        return measured(command_for(job, source, Path(folder)))[:2]
+
+
+def inputs(scene: Path, arguments: argparse.Namespace, scratch: Path) -> Iterator[tuple[Path, int, list[str]]]:
+    """Made by a child, because the peak memory of every later child starts from this process's own."""
+
+    def made(count: float, tiles: int, path: Path) -> int:
+        return int(measured([sys.executable, "-m", "benchmarks.inputs", scene, f"{count:.0f}", str(tiles), path])[2])
+
+    if on_tiles := [each for each in arguments.interfaces if each != "folder"]:
+        for size in sorted(arguments.sizes):
+            yield scratch / "tile.laz", made(size, 1, scratch / "tile.laz"), on_tiles
+    if "folder" in arguments.interfaces:
+        yield scratch / "tiles", made(FOLDER_POINTS, FOLDER_TILES, scratch / "tiles"), ["folder"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("tiles", type=Path, nargs="+")
-    parser.add_argument("--repeats", type=int, default=3, help="the best is reported; a slow job is run only once")
+    parser.add_argument("scenes", type=Path, nargs="+")
+    parser.add_argument("--sizes", type=float, nargs="+", default=[1e3, 1e5, 2e6, 5e7])
+    parser.add_argument("--jobs", nargs="+", choices=sorted({job for jobs in JOBS.values() for job in jobs}))
+    parser.add_argument("--interfaces", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--limit", type=float, default=300, help="seconds")
     arguments = parser.parse_args()
-    for tile in arguments.tiles:
-        cloud = laspy.read(tile)
-        points = np.ascontiguousarray(cloud.xyz - cloud.header.mins)
-        print(f"{tile.name}: {len(points):,} points, {thread_count()} threads; million points a second")
-        with tempfile.TemporaryDirectory() as folder:
-            for interface, name, job in sorted(jobs(tile, points, Path(folder) / "out.laz"), key=lambda job: job[0]):
-                seconds = [timeit.timeit(job, number=1)]
-                seconds += timeit.repeat(job, number=1, repeat=(arguments.repeats - 1) * (seconds[0] < 8))
-                print(f"  {interface:<9}{name:<20}{len(points) / min(seconds) / 1e6:7.3f}", flush=True)
-        if find_spec("open3d"):
-            distinct = np.unique(points[:300_000], axis=0)
-            angles = angles_in_degrees(sdk.NormalEstimator("plane").estimate(distinct), by_open3d(distinct))
-            print(f"  plane is within 0.1° of open3d on {np.mean(angles < 0.1):.2%} of the distinct points")
+    absent = {name for name in PEERS if not find_spec(name)} | ({"pdal"} if not shutil.which("pdal") else set())
+    print(f"{'scene':<24}{'points':>12}  {'interface':<10}{'job':<12}{'seconds':>9}{'M points/s':>12}{'peak MB':>9}")
+    for scene in arguments.scenes:
+        paces: dict[str, float] = {}  # the least seconds for a point so far, through any interface
+        with tempfile.TemporaryDirectory() as scratch:
+            for source, count, interfaces in inputs(scene, arguments, Path(scratch)):
+                for interface, job in ((each, job) for each in interfaces for job in JOBS[each]):
+                    if job in absent or job not in (arguments.jobs or [job]):
+                        continue
+                    print(f"{scene.stem[:23]:<24}{count:>12,}  {interface:<10}{job:<12}", end="", flush=True)
+                    if paces.get(job, 0) * count > arguments.limit:
+                        print("  over the limit")
+                        continue
+                    try:
+                        seconds, peak = timed(job, interface, source, Path(scratch))
+                    except ChildProcessError as error:
+                        print(f"  failed: {error}")
+                        continue
+                    paces[job] = min(seconds / count, paces.get(job, 1))
+                    print(f"{seconds:>9.3f}{count / seconds / 1e6:>12.4f}{peak:>9,.0f}")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from runtime.pff.engine import PffEngine
 from runtime.pff.field import FIELD, AngleField
 from runtime.plane import PlaneEngine
 from runtime.pyramid.engine import PyramidEngine
+from runtime.pyramid.shortcut import SHORTCUT, Shortcut
 from runtime.shipped import SHIPPED, shipped_or_path
 from runtime.ugd.engine import UgdEngine
 
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 
 DEVICES = ("auto", "cpu", "cuda")
 _KINDS: dict[str, Any] = {"pyramid": PyramidEngine, "pff": PffEngine, "pff-dense": DensePffEngine, "ugd": UgdEngine}
+_PARTS: dict[str, Any] = {"pyramid": [("shortcut", SHORTCUT, Shortcut)], "pff": [("field", FIELD, AngleField)]}
+"""What an engine takes from its folder, if that has it: the argument, the file, and what reads that."""
 
 
 class Loaded(NamedTuple):
@@ -52,9 +55,9 @@ def build_engine(manifest: Manifest, backend: Backend, **parts: Any) -> Any:
 
 def _engine_in(folder: EngineFolder, backend: Backend) -> Any:
     """With the parts that lie beside the graph, on the active device."""
-    if folder.manifest.kind == "pff" and FIELD in folder.manifest.files:
-        return build_engine(folder.manifest, backend, field=AngleField(folder.read(FIELD)))
-    return build_engine(folder.manifest, backend)
+    files, parts = folder.manifest.files, _PARTS.get(folder.manifest.kind, ())
+    loaded = {name: kind(folder.read(file)) for name, file, kind in parts if file in files}
+    return build_engine(folder.manifest, backend, **loaded)
 
 
 def check_device(device: str) -> str:

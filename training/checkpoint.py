@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from runtime.atomic import atomic_output
 from runtime.errors import InputError
-from runtime.folder import WEIGHTS, open_folder
+from runtime.folder import MANIFEST, WEIGHTS, open_folder
 from training.recipes import TASKS
 from training.task import Recipe
 
@@ -85,8 +85,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
         recipe = Recipe(**record["recipe"], small_patches=small_patches, network=network)
         progress = Progress(**record["progress"])
         files = {name: each.numpy().tobytes() for name, each in fitted.items()}
-        if path.name == WEIGHTS and (names := TASKS[recipe.model].fitted_files):  # an engine keeps them beside it
-            folder = open_folder(path.parent)
+        if path.name == WEIGHTS and (path.parent / MANIFEST).exists():  # an engine keeps them beside it
+            folder, task = open_folder(path.parent), TASKS[recipe.model]
+            names = (name for name in (*task.fitted_files, *task.optional_files) if name in folder.manifest.files)
             files, progress.calibration = {name: folder.read(name) for name in names}, folder.manifest.calibration
         return Checkpoint(recipe, progress, weights, optimiser, files)
     except FileNotFoundError as error:

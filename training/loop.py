@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,7 @@ def train(
             saved = time.monotonic()
     validate()
     with torch.no_grad():
-        run.fitted, calibration = task.fit(network, sources.training, recipe, device)
+        run.fitted, calibration = task.fit(network, sources.training, replace(recipe, steps=progress.step), device)
     progress.calibration |= calibration
     save()
     return run

@@ -90,6 +90,7 @@ class PyramidNet(nn.Module):
 
 class PyramidTask(NormalTask):
     validation_samples = 1500
+    optional_files = (SHORTCUT,)
 
     def network(self, config: dict[str, Any]) -> nn.Module:
         return PyramidNet(PyramidConfig(**config))

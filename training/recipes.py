@@ -11,8 +11,8 @@ TASKS: dict[str, Task] = {"pyramid": PyramidTask(), "pff": PffTask(), "pff-refin
 PRESETS = {
     # These three made the shipped weights.
     "pyramid": Recipe(
-        "pyramid", steps=48_000, batch=1024, learning_rate=2e-3, weight_decay=0.015,
-        clouds_per_round=128, steps_per_round=1000, scan_share=0.45,
+        "pyramid", steps=90_000, batch=1024, learning_rate=2e-3, weight_decay=0.015,
+        clouds_per_round=128, steps_per_round=1500, scan_share=0.45, network={"width": 16, "hidden": 128},
     ),
     "pff": Recipe(
         "pff", steps=13_300, batch=32, learning_rate=1.5e-3, weight_decay=0.05,

@@ -20,9 +20,10 @@ def open_run(folder: Path, recipe: Recipe, data: Path | None, start_from: Path |
     progress = Progress(data.resolve().name if data else None, start_from.name if start_from else None)
     if (folder / FILE_NAME).exists():
         run = load_checkpoint(folder / FILE_NAME)
-        stored = asdict(run.recipe) | {"data": run.progress.data}
-        wanted = asdict(recipe) | {"data": progress.data}
-        if changed := [f"{key} {stored[key]}" for key in stored if key != "steps" and stored[key] != wanted[key]]:
+        stored, wanted = _settings(run.recipe, run.progress), _settings(recipe, progress)
+        if changed := [
+            f"{key} {stored[key]}" for key in stored if key != "steps" and stored[key] != wanted.get(key, stored[key])
+        ]:
             raise InputError(f"{folder} holds a run with {', '.join(changed)}: repeat that, or name another folder")
         return replace(run, recipe=recipe)
     torch.manual_seed(recipe.seed)
@@ -39,11 +40,19 @@ def open_run(folder: Path, recipe: Recipe, data: Path | None, start_from: Path |
     return Checkpoint(recipe, progress, network.state_dict())
 
 
+def _settings(recipe: Recipe, progress: Progress) -> dict[str, Any]:
+    """By the names that `--set` takes."""
+    own = {name: value for name, value in asdict(recipe).items() if name != "network"}
+    network: Any = TASKS[recipe.model].network(recipe.network)
+    return own | asdict(network.config) | {"data": progress.data}
+
+
 def continuing(recipe: Recipe, start_from: Path) -> Recipe:
-    """The recipe for a run that starts from trained weights: gentler, or for a head, with its trunk's switches."""
-    if not (wanted := TASKS[recipe.model].builds_on):
-        return replace(recipe, learning_rate=recipe.learning_rate / 10, small_patches=())
+    """The recipe for a run that starts from trained weights: with their network's settings, and gentler unless a head."""
     start = load_checkpoint(start_from).recipe
+    if not (wanted := TASKS[recipe.model].builds_on):
+        network = start.network if start.model == recipe.model else recipe.network
+        return replace(recipe, learning_rate=recipe.learning_rate / 10, small_patches=(), network=network)
     if start.model not in (wanted, recipe.model):
         raise InputError(f"{start_from} is a {start.model} network, and {recipe.model} builds on {wanted}")
     return replace(recipe, network=start.network | recipe.network)

@@ -44,6 +44,7 @@ class Task(ABC):
     needs_clean_clouds = False
     patches_on_gpu = False  # whether `samples` works on the active device
     fitted_files: tuple[str, ...] = ()  # the names of what `fit` returns
+    optional_files: tuple[str, ...] = ()  # and of what it may return besides
     builds_on: str | None = None  # the model that it keeps frozen, if it trains only a head
 
     @abstractmethod
@@ -73,5 +74,8 @@ class Task(ABC):
         """The figures to plot, and the calibration that the engine is to carry."""
 
     def fit(self, network: Any, source: Source, recipe: Recipe, device: str) -> tuple[dict[str, bytes], dict[str, Any]]:
-        """Files for the engine, fitted on training clouds once the network is trained, and more calibration."""
+        """Files for the engine, fitted on training clouds once the network is trained, and more calibration.
+
+        The recipe's `steps` are those that the run has done.
+        """
         return {}, {}

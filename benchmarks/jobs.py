@@ -1,0 +1,60 @@
+"""What `benchmarks.speed` times through the SDK. `python -m benchmarks.jobs JOB INTERFACE INPUT OUTPUT` prints seconds."""
+
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import laspy
+import numpy as np
+
+import sdk
+from benchmarks import peers
+
+_REPEATS, _PATIENCE_SECONDS = 5, 4
+
+
+def on_array(job: str) -> Callable[[np.ndarray], Any]:
+    if job in peers.PEERS:
+        return peers.PEERS[job]
+    if job == "quality":
+        return sdk.QualityScorer().score
+    if job == "compare":
+        scorer = sdk.QualityScorer()
+        return lambda points: scorer.compare(points, [points[::2]])[0].score
+    if job == "denoise":
+        return sdk.Denoiser().denoise
+    return sdk.Mesher().mesh if job == "mesh" else sdk.NormalEstimator(job).estimate
+
+
+def on_file(job: str, output: Path) -> Callable[[Path], Any]:
+    if job in ("quality", "compare"):
+        scorer = sdk.QualityScorer()
+        return scorer.score if job == "quality" else lambda tile: scorer.compare(tile, [tile])[0].score
+    if job in ("laspy", *peers.PEERS):
+        return lambda tile: peers.with_laspy(peers.PEERS.get(job, np.cos), tile, output)
+    worker = sdk.Denoiser() if job == "denoise" else sdk.Mesher() if job == "mesh" else sdk.NormalEstimator(job)
+    return partial(worker.run, output=output, overwrite=True)
+
+
+def best_seconds(work: Callable[[Any], Any], given: Any) -> float:
+    """The first run, which loads kernels and libraries, counts only if it is so long that they do not matter."""
+    seconds: list[float] = []
+    while len(seconds) < _REPEATS and sum(seconds) < _PATIENCE_SECONDS * (1 + (len(seconds) == 1)):
+        started = time.perf_counter()
+        work(given)
+        seconds.append(time.perf_counter() - started)
+    return min(seconds)
+
+
+if __name__ == "__main__":
+    name, interface, source, target = sys.argv[1:]
+    if interface == "array":
+        cloud = laspy.read(source)
+        array = np.ascontiguousarray(cloud.xyz - cloud.header.mins)
+        del cloud
+        print(best_seconds(on_array(name), array))
+    else:
+        print(best_seconds(on_file(name, Path(target)), Path(source)))

@@ -1,0 +1,57 @@
+import numpy as np
+import torch
+
+from runtime.backends import OnnxCpu
+from runtime.device import CPU
+from runtime.engines import Loaded, build_engine, find_engine, load_on_cpu
+from runtime.folder import GRAPH
+from runtime.parity import results_of
+from runtime.pyramid.shortcut import Shortcut
+from tests.clouds import off_by
+from tests.runtime.test_pyramid import ancestors_of, build_levels, build_tree, describe, hills
+from training.pyramid import PyramidTask
+from training.pyramid_shortcut import LOSS_DEGREES, ShortcutNet, fit_shortcut, glance_of
+from training.recipes import PRESETS
+from training.simulator import simulate_scan
+
+
+def test_the_kernel_computes_what_torch_does():
+    torch.manual_seed(0)
+    network, levels = ShortcutNet(), build_levels(build_tree(hills(2000)))
+    ancestors = ancestors_of(levels, np.arange(96))
+    tokens, summary, _ = describe(levels, ancestors)
+    samples = {"tokens": torch.from_numpy(tokens[0].T), "summary": torch.from_numpy(summary[0, :, 0].T)}
+    normal, doubt, gain = (each.detach().numpy() for each in network(glance_of(samples)))
+    middle = float(np.median(gain))
+    found = Shortcut(network.to_bytes(middle))(describe(levels, ancestors, 1))
+    np.testing.assert_allclose(found[0], normal, atol=1e-3)
+    np.testing.assert_allclose(found[1], doubt, rtol=1e-3)
+    assert np.mean(found[2] == (gain > middle)) > 0.95
+
+
+def test_the_threshold_keeps_to_the_allowed_loss_however_poor_the_fit():
+    cloud = simulate_scan("drone", np.random.default_rng(0), points=5000)
+
+    def lesson(rng):
+        samples = PyramidTask().samples(cloud, 500, rng, PRESETS["pyramid"], None)
+        answer = torch.where(samples["truth"].any(1, keepdim=True), samples["truth"], 1.0)
+        return "drone", {"glance": glance_of(samples), "answer": answer, "truth": samples["truth"]}
+
+    _, figures = fit_shortcut(lesson, 5, 150, PRESETS["pyramid"])
+    assert 0 <= figures["degrees lost on scans"] <= LOSS_DEGREES
+    assert 0 < figures["share of scans answered"] < 1
+
+
+def test_the_shipped_shortcut_spares_the_network_much_work_at_little_cost():
+    cloud, folder, asked = (
+        simulate_scan("airborne", np.random.default_rng(1), points=30_000),
+        find_engine("pyramid"),
+        [],
+    )
+    quick, network = load_on_cpu(folder), OnnxCpu(folder.read(GRAPH))
+    quick.engine._backend = lambda tokens, summary: asked.append(tokens.shape[3]) or network(tokens, summary)
+    full, on_surface = Loaded(build_engine(folder.manifest, network), CPU, ""), cloud.normals.any(1)
+    errors = [off_by(results_of(each, cloud.points)[on_surface], cloud.normals[on_surface]) for each in (quick, full)]
+    with_it, without = np.sqrt(np.mean(np.square(errors), axis=1))
+    assert 0 < sum(asked) < 0.7 * len(cloud.points)
+    assert with_it < without + 0.15
