@@ -1,4 +1,4 @@
-"""What `benchmarks.speed` times through the SDK. `python -m benchmarks.jobs JOB INTERFACE INPUT OUTPUT` prints seconds."""
+"""The SDK's side of `benchmarks.speed`. `python -m benchmarks.jobs JOB INTERFACE INPUT OUTPUT` prints seconds."""
 
 import sys
 import time
@@ -13,7 +13,7 @@ import numpy as np
 import sdk
 from benchmarks import peers
 
-_REPEATS, _PATIENCE_SECONDS = 5, 4
+_REPEATS, _PATIENCE_SECONDS, _SMALL_BYTES = 5, 4, 50_000
 
 
 def on_array(job: str) -> Callable[[np.ndarray], Any]:
@@ -39,8 +39,10 @@ def on_file(job: str, output: Path) -> Callable[[Path], Any]:
     return partial(worker.run, output=output, overwrite=True)
 
 
-def best_seconds(work: Callable[[Any], Any], given: Any) -> float:
-    """The first run, which loads kernels and libraries, counts only if it is so long that they do not matter."""
+def best_seconds(work: Callable[[Any], Any], given: Any, is_small: bool) -> float:
+    """A first run loads kernels and libraries, and on the smallest input it may compile them too."""
+    if is_small:
+        work(given)
     seconds: list[float] = []
     while len(seconds) < _REPEATS and sum(seconds) < _PATIENCE_SECONDS * (1 + (len(seconds) == 1)):
         started = time.perf_counter()
@@ -51,10 +53,11 @@ def best_seconds(work: Callable[[Any], Any], given: Any) -> float:
 
 if __name__ == "__main__":
     name, interface, source, target = sys.argv[1:]
+    small = Path(source).stat().st_size < _SMALL_BYTES
     if interface == "array":
         cloud = laspy.read(source)
         array = np.ascontiguousarray(cloud.xyz - cloud.header.mins)
         del cloud
-        print(best_seconds(on_array(name), array))
+        print(best_seconds(on_array(name), array, small))
     else:
-        print(best_seconds(on_file(name, Path(target)), Path(source)))
+        print(best_seconds(on_file(name, Path(target)), Path(source), small))

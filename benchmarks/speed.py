@@ -3,7 +3,7 @@
     python -m benchmarks.speed SCENE.laz... [--sizes 1e3 1e5 2e6 5e7] [--jobs plane pdal] [--interfaces file]
 
 Each scene is cropped or laid out to each size, and cut into a folder of 500 tiles. Every figure comes from a process of
-its own, and is the best of a few runs unless one run is long. A job that would take longer than --limit, to judge by the
+its own, and is the best of a few runs unless one run is long. A job that would take over --limit, to judge by the
 size before, is left out, and so is a peer that is not installed.
 """
 

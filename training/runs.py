@@ -48,7 +48,7 @@ def _settings(recipe: Recipe, progress: Progress) -> dict[str, Any]:
 
 
 def continuing(recipe: Recipe, start_from: Path) -> Recipe:
-    """The recipe for a run that starts from trained weights: with their network's settings, and gentler unless a head."""
+    """The recipe for a run that starts from trained weights: with their network's settings, and gentler or a head."""
     start = load_checkpoint(start_from).recipe
     if not (wanted := TASKS[recipe.model].builds_on):
         network = start.network if start.model == recipe.model else recipe.network
