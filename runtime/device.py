@@ -4,19 +4,20 @@ Their kernels are bodies for one item, which `Device.each` runs over many: on th
 lanes at a time where the body allows, and on a GPU with one thread an item. The rest is array code in `Device.xp`.
 """
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from runtime import search, sweep
 from runtime.cells import sorted_by_cell
-from runtime.jit import for_spans, in_parallel, inline, kernel
-from runtime.lanes import WIDTH
+from runtime.jit import for_spans, in_parallel, inline, kernel, thread_count
+from runtime.lanes import WIDTH, aligned
 from runtime.tree import Tree, build_tree
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ R = TypeVar("R")
 Array = Any
 """Of the device's array module: NumPy's or CuPy's."""
 
+_SPAN = 1 << 15
 _WALK_COST = 8  # searching for one point alone, over its share of a sweep
 
 
@@ -126,11 +128,12 @@ class Cpu(Device):
 
     def each(self, work: Work, count: int, *arguments: Any, scratch: Scratch = Scratch()) -> None:  # noqa: B008
         def run(span: slice) -> None:
-            floats, ints, longs = (size * work.width for size in scratch)
-            space = Scratch(np.empty(floats, np.float32), np.empty(ints, np.int32), np.empty(longs, np.int64))
-            work.loop(span.start, span.stop, space, arguments)
+            work.loop(span.start, span.stop, _space_for(threading.get_ident(), scratch, work.width), arguments)
 
-        for_spans(run, count)
+        if count <= _SPAN:  # as most are, and every microsecond here is spent holding the GIL
+            run(slice(0, count))
+        else:
+            for_spans(run, count, _SPAN)
 
     def map(self, job: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return in_parallel(job, items)
@@ -160,6 +163,12 @@ class Cpu(Device):
 
     def grouped(self, groups: Array, count: int) -> tuple[Array, Array]:
         return sorted_by_cell(groups, count)
+
+
+@lru_cache(maxsize=16 * thread_count())
+def _space_for(_thread: int, sizes: Scratch, width: int) -> Scratch:
+    kinds = np.float32, np.int32, np.int64
+    return Scratch(*(aligned(size * width, kind) for size, kind in zip(sizes, kinds, strict=True)))
 
 
 CPU = Cpu()

@@ -292,3 +292,9 @@ def store_rows(_: Any, table: Any, first: Any, columns: Any) -> Any:
 def padded(length: int) -> int:
     """The next multiple of the width."""
     return -(-length // WIDTH) * WIDTH
+
+
+def aligned(size: int, dtype: Any) -> np.ndarray:
+    """An empty array that starts on a cache line. Lanes that straddle two take twice as long to load."""
+    array = np.empty(size + WIDTH, dtype)
+    return array[-array.ctypes.data % 64 // array.itemsize :][:size]

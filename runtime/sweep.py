@@ -18,6 +18,7 @@ from runtime.geometry import F, plus, scaled
 from runtime.jit import inline, kernel, spans, thread_count
 from runtime.lanes import (
     WIDTH,
+    aligned,
     append,
     bits_as_float32,
     count,
@@ -90,24 +91,18 @@ def _scratch_for(_thread: int, room: int, stack: int) -> _Scratch:
         district=np.empty((6, candidates // 4)),
         district_leaves=district_leaves,
         near_leaves=near_leaves,
-        xyz=_aligned(3 * candidates, F).reshape(3, -1),
-        slots=_aligned(candidates, np.int32),
-        distances=_aligned(lists, F).reshape(-1, WIDTH),
-        listed_slots=_aligned(lists, np.int32),
+        xyz=aligned(3 * candidates, F).reshape(3, -1),
+        slots=aligned(candidates, np.int32),
+        distances=aligned(lists, F).reshape(-1, WIDTH),
+        listed_slots=aligned(lists, np.int32),
         sizes=sizes,
         limits=limits,
         slacks=slacks,
         doubts=doubts,
-        keys=_aligned(WIDTH * room, np.int32).reshape(room, WIDTH),
+        keys=aligned(WIDTH * room, np.int32).reshape(room, WIDTH),
         exact=np.empty(room, np.int64),
         stack=np.empty(stack, np.int32),
     )
-
-
-def _aligned(size: int, dtype: Any) -> NDArray[Any]:
-    """Lanes that straddle two cache lines take twice as long to load."""
-    array = np.empty(size + WIDTH, dtype)
-    return array[-array.ctypes.data // 4 % WIDTH :][:size]
 
 
 @cache

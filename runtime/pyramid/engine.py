@@ -33,7 +33,7 @@ class PyramidEngine:
     def predict(self, tree: Tree, slots: Array, out: Array, advance: Advance) -> None:
         levels, batch = build_levels(tree), here().batch_size(BATCH, MOST_IN_A_BATCH, BYTES_IN_A_BATCH)
         for done in here().map(
-            lambda span: self._predict(levels, slots[span], batch, out), spans(len(slots), 90 * batch)
+            lambda span: self._predict(levels, slots[span], batch, out), spans(len(slots), 54 * batch)
         ):
             advance(done)
 
@@ -44,7 +44,7 @@ class PyramidEngine:
         here().each(_triage, len(slots), levels, ancestors, out, is_open)
         ancestors = xp.compress(is_open, ancestors, 1)
         if self._shortcut and ancestors.size:
-            (is_open,) = _answer(levels, ancestors, 15 * batch, 1, self._shortcut, out)
+            (is_open,) = _answer(levels, ancestors, 9 * batch, 1, self._shortcut, out)
             ancestors = xp.compress(is_open[: ancestors.shape[1]], ancestors, 1)
         if ancestors.size:
             _answer(levels, ancestors, batch, NEIGHBOURS, lambda each: self._backend(each.tokens, each.summary), out)

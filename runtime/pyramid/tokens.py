@@ -12,7 +12,7 @@ from runtime.lanes import WIDTH, load, load_rows, padded, store, store_columns, 
 from runtime.pyramid.fits import NEIGHBOURS, load_planes, offset
 from runtime.pyramid.levels import LEVELS, Level
 
-BATCH = 7 * WIDTH
+BATCH = 11 * WIDTH
 """Points whose tokens and activations fit in a core's cache. An odd multiple keeps rows off the same cache sets."""
 FEATURES = 16
 """Of a token. It begins with two votes of four features: a normal, and how far that plane passes from the point."""
