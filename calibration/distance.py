@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.device import neighbour_lists
-from runtime.isolation import measure_isolation, points_of
+from runtime.isolation import measure_isolation
 from runtime.search import nearest
 from runtime.surface import PLANE, QUADRIC, Surfaces, fit_surfaces
-from runtime.tree import Tree, build_tree
+from runtime.tree import Tree, build_tree, points_of
 
 WEIGHTS = Path(__file__).with_suffix(".npz")
 LEAST_POINTS = 32

@@ -21,11 +21,6 @@ class Isolation(NamedTuple):
     is_outlier: NDArray[np.bool_]
 
 
-def points_of(tree: Tree) -> NDArray[np.float64]:
-    """The distinct points, (size, 3), by slot."""
-    return np.ascontiguousarray(tree.xyz[:, : tree.size].T)
-
-
 def measure_isolation(tree: Tree) -> Isolation:
     """An outlier reaches much further for its neighbours than one of them does for its own.
 

@@ -75,6 +75,11 @@ def build_tree(points: NDArray[np.float64]) -> Tree:
     return Tree(xyz, hashes, whole.nodes, whole.boxes, _tips(whole), slots, size, whole.depth)
 
 
+def points_of(tree: Tree, slots: NDArray[Any] | None = None) -> NDArray[np.float64]:
+    """The coordinates at these slots, along a last axis; by default all the distinct points, (size, 3)."""
+    return np.ascontiguousarray(tree.xyz.T[slice(tree.size) if slots is None else slots])
+
+
 class _Growth(NamedTuple):
     nodes: NDArray[np.int32]
     boxes: NDArray[np.float64]
@@ -238,7 +243,7 @@ def hash_of(bits: Any, slot: int) -> Any:
 @kernel
 def _merge_copies(xyz: Any, bits: Any, nodes: Any, leaves: Any, hashes: Any, places: Any) -> int:
     """Hash the points and close up the copies, which always share a leaf. Notes where each went; returns the end."""
-    size = np.int64(nodes[0, FIRST])
+    size: Any = np.int64(nodes[0, FIRST])
     for leaf in leaves:
         first, end, begin = nodes[leaf, FIRST], nodes[leaf, END], size
         for i in range(np.uint64(first), np.uint64(end)):

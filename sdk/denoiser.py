@@ -1,6 +1,7 @@
 """`Denoiser`: the public face of denoising."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from runtime.atomic import make_folder
 from runtime.errors import OutputError, PlumbscanError
 from sdk.arrays import checked_points
-from sdk.batch import PathLike, find_tiles, run_each
+from sdk.batch import PathLike, find_tiles, run_each, side_by_side
 from sdk.denoise.pipeline import Pipeline, checked_strength
 from sdk.denoise.tile import DenoiseResult, denoise_tile
 from sdk.formats import default_output
@@ -78,15 +79,18 @@ class Denoiser:
             make_folder(Path(output))
             targets = {path: Path(output, target.name) for path, target in targets.items()}
             outputs |= {target.resolve() for target in targets.values()}
-        paths, owners = [path for path in targets if path.resolve() not in outputs], dict[str, Path]()
+        paths = [path for path in targets if path.resolve() not in outputs]
+        owners = {str(targets[path].resolve()).casefold(): path for path in reversed(paths)}
+        at_once, memory = side_by_side(paths, self._pipeline.memory, None, self._pipeline.model.tiles_at_once)
+        pipeline = replace(self._pipeline, memory=memory)
 
         def run(path: Path) -> DenoiseResult:
-            if (owner := owners.setdefault(str(targets[path].resolve()).casefold(), path)) != path:
+            if (owner := owners[str(targets[path].resolve()).casefold()]) != path:
                 raise OutputError(f"{path} and {owner} would both be written to {targets[path]}; rename one")
-            return self.run(path, targets[path], overwrite, progress=progress)
+            return denoise_tile(path, targets[path], pipeline, overwrite, progress if at_once == 1 else None)
 
         results, advance = [], counter(progress, "tiles", len(paths))
-        for path, outcome in zip(paths, run_each(run, paths), strict=True):
+        for path, outcome in zip(paths, run_each(run, paths, at_once=at_once), strict=True):
             results.append(DenoiseResult(path, error=str(outcome)) if isinstance(outcome, PlumbscanError) else outcome)
             if on_result:
                 on_result(results[-1])

@@ -14,8 +14,8 @@ from runtime.engines import Loaded, check_device, load_engine
 from runtime.errors import EngineError, InputError
 from runtime.folder import GRAPH, MANIFEST, digest, open_folder
 from runtime.shipped import QUALITY_ENGINE, shipped_or_path
-from runtime.tree import FARTHEST, Tree, build_tree
-from runtime.ugd.anchors import ANCHORS, draw_anchors, mean_spacing, positions, spread_slots
+from runtime.tree import FARTHEST, Tree, build_tree, points_of
+from runtime.ugd.anchors import ANCHORS, draw_anchors, mean_spacing, spread_slots
 from runtime.ugd.engine import KIND
 from runtime.ugd.patches import FEWEST_POINTS, PatchShape, nearest_points
 from sdk.arrays import checked_points
@@ -108,7 +108,7 @@ class Ugd:
         # Farthest points favour rims and corners, and many draws would keep finding the same ones. So a few draws
         # show the mixture what `reference` will pick, and an even sample what `score_places` will.
         draws = min(DRAWS, patches // (4 * ANCHORS))
-        even = positions(tree, spread_slots(tree, patches - draws * ANCHORS))
+        even = points_of(tree, spread_slots(tree, patches - draws * ANCHORS))
         anchors = np.vstack([even, *draw_anchors(tree, draws)]) if draws else even
         yield from (features for features, _ in self._describe(tree, anchors, mean_spacing(tree)))
 

@@ -44,6 +44,7 @@ def files(tmp_path_factory):
         for name in some.split():
             laspy.LasData(town.header, town.points[parts[part]]).write(folder / f"{name}.laz")
     sdk.NormalEstimator("plane").run(folder / "tile.laz", folder / "theirs.ply")
+    shutil.copy(folder / "theirs.ply", folder / "statue.ply")
     points = town.xyz[parts[0]] - town.xyz[parts[0]].mean(0)
     save_scans(folder / "site.e57", (points, np.zeros(3), Rotation.identity(), {}))
     np.savetxt(folder / "pcpnet/shape.xyz", points[:20] * [1, 1, 0])

@@ -12,8 +12,7 @@ from typer import Argument, Option
 
 from calibration.distance import FIXED_GATES, RawScan, weigh
 from runtime.atomic import atomic_output, check_output
-from runtime.isolation import points_of
-from runtime.tree import build_tree
+from runtime.tree import build_tree, points_of
 from sdk.cli import options
 from sdk.cli.shell import new_app, run_app
 from sdk.meshes import MESH_SUFFIXES, load_mesh

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from runtime.jit import in_parallel, kernel
 from runtime.search import box_gap, nearest
-from runtime.tree import END, FIRST, Tree
+from runtime.tree import END, FIRST, Tree, points_of
 
 ANCHORS = 64
 """In one draw."""
@@ -20,10 +20,6 @@ LEAN = np.sqrt([2.0, 3.0, 5.0]) / np.sqrt(10)
 _SPACING_SAMPLE = 20_000
 _SHELLS = 61
 _STRAY = 20  # times the median gap
-
-
-def positions(tree: Tree, slots: NDArray[Any]) -> NDArray[np.float64]:
-    return np.ascontiguousarray(tree.xyz.T[slots])
 
 
 def _remoteness(tree: Tree) -> NDArray[np.float64]:
@@ -40,8 +36,8 @@ def mean_spacing(tree: Tree) -> float:
         phase = np.log1p(_remoteness(tree)) * _SHELLS
         sample = np.flatnonzero(phase - np.floor(phase) < _SPACING_SAMPLE / tree.size)  # thin concentric shells
         slots = sample if len(sample) > _SPACING_SAMPLE // 4 else slots  # one far point can squeeze the rest together
-    points = positions(tree, slots)
-    gaps = np.linalg.norm(positions(tree, nearest(tree, points, 2)[:, 1]) - points, axis=1)
+    points = points_of(tree, slots)
+    gaps = np.linalg.norm(points_of(tree, nearest(tree, points, 2)[:, 1]) - points, axis=1)
     return float(np.minimum(gaps, _STRAY * np.median(gaps)).mean())
 
 
@@ -53,7 +49,7 @@ def spread_slots(tree: Tree, count: int) -> NDArray[np.intp]:
 def draw_anchors(tree: Tree, draws: int, count: int = ANCHORS) -> NDArray[np.float64]:
     """(draws, count, 3) positions: farthest-point samples, each from another start."""
     drawn = in_parallel(lambda start: farthest_points(tree, start, count), spread_slots(tree, draws))
-    return positions(tree, np.stack(list(drawn)))
+    return points_of(tree, np.stack(list(drawn)))
 
 
 def farthest_points(tree: Tree, start: int, count: int) -> NDArray[np.int32]:

@@ -10,8 +10,8 @@ from runtime.device import Array, Scratch, here, per_item
 from runtime.geometry import F, dot, eigen, plus, plus_outer, scaled, signed_like
 from runtime.jit import inline
 from runtime.search import MAX_K, nearest, stack_size, walk
-from runtime.tree import Tree, position
-from runtime.ugd.anchors import LEAN, positions
+from runtime.tree import Tree, points_of, position
+from runtime.ugd.anchors import LEAN
 
 FEWEST_POINTS = 16
 """A ball grows until it holds so many, and a cloud with fewer distinct points is not assessed."""
@@ -29,7 +29,7 @@ class PatchShape(NamedTuple):
 
 
 def nearest_points(tree: Tree, places: NDArray[np.float64], spacing: float) -> NDArray[np.float64]:
-    return positions(tree, nearest(tree, places + _NUDGE * spacing * LEAN, 1)[:, 0])
+    return points_of(tree, nearest(tree, places + _NUDGE * spacing * LEAN, 1)[:, 0])
 
 
 def cut_balls(tree: Tree, anchors: NDArray[np.float64], spacing: float, shape: PatchShape) -> Array:

@@ -1,15 +1,11 @@
 """`plumbscan denoise`"""
 
-import json
-import os
-from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from runtime.errors import PlumbscanError
 from sdk.cli import options
+from sdk.cli.results import failures_as_json, is_one_file, print_json
 from sdk.cli.shell import FAILED, say
 
 if TYPE_CHECKING:
@@ -43,28 +39,19 @@ def denoise(
     from sdk.cli.bars import progress_bar
     from sdk.denoise.tile import DenoiseResult
     from sdk.denoiser import Denoiser
-    from sdk.formats.suffixes import CLOUD_SUFFIXES
 
     def report(result: DenoiseResult) -> None:
         say(_summary(result))
         if as_json:
-            print(json.dumps(asdict(result), default=os.fspath), flush=True)
+            print_json(result)
 
-    suffix = Path(output).suffix.lower() if output and not Path(output).is_dir() and output[-1] not in "/\\" else ""
-    try:
+    with failures_as_json(as_json, inputs, DenoiseResult):
         denoiser = Denoiser(engine, device=device, strength=strength, memory=memory)
         with progress_bar() as progress:
-            if len(inputs) == 1 and not Path(inputs[0]).is_dir() and (suffix or output is None):
+            if is_one_file(inputs, output):
                 report(denoiser.run(inputs[0], output, overwrite, progress=progress))
                 return
-            if suffix in CLOUD_SUFFIXES:
-                raise PlumbscanError("give -o a folder for the outputs: there are several inputs, or a folder")
             results = denoiser.run_many(inputs, output, overwrite, progress=progress, on_result=report)
-    except PlumbscanError as error:
-        if as_json:
-            for path in inputs:
-                print(json.dumps(asdict(DenoiseResult(Path(path), error=str(error))), default=os.fspath))
-        raise
     failed = sum(bool(each.error) for each in results)
     if len(results) > 1:
         say(f"{len(results)} files: {len(results) - failed} written, {failed} failed")

@@ -1,16 +1,13 @@
 """`plumbscan mesh`"""
 
-import json
-import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from runtime.errors import PlumbscanError
 from sdk.cli import options
 from sdk.cli.denoise import Strength
+from sdk.cli.results import failures_as_json, print_json
 from sdk.cli.shell import say
 
 EXAMPLES = """\b
@@ -49,19 +46,15 @@ def mesh(
     from sdk.cli.bars import progress_bar
     from sdk.mesher import Mesher, MeshResult
 
-    try:
+    with failures_as_json(as_json, [cloud], MeshResult):
         sides: dict = {"orient": orient, "viewpoint": viewpoint, "trajectory": trajectory}
         mesher = Mesher(engine, device=device, depth=depth, strength=strength, memory=memory, **sides)
         with progress_bar() as progress:
             result = mesher.run(cloud, output, overwrite, classes=classes, progress=progress)
-    except PlumbscanError as error:
-        if as_json:
-            print(json.dumps(asdict(MeshResult(cloud, error=str(error))), default=os.fspath))
-        raise
     line = (
         f"{result.output}: {result.faces:,} faces through {result.used:,} of {result.points:,} points, in cells of "
         f"{result.cell:.2g} m (depth {result.depth}); {result.engine} on {result.device}, {result.seconds:.1f} s"
     )
     say("\n  ".join([line, *result.notes]))
     if as_json:
-        print(json.dumps(asdict(result), default=os.fspath))
+        print_json(result)

@@ -1,15 +1,12 @@
 """`plumbscan normals`"""
 
-import json
-import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from runtime.errors import PlumbscanError
 from sdk.cli import options
+from sdk.cli.results import failures_as_json, is_one_file, needs_a_folder, print_json
 from sdk.cli.shell import FAILED, say
 
 if TYPE_CHECKING:
@@ -67,7 +64,6 @@ def normals(
     from sdk.batch import connected
     from sdk.cli.bars import progress_bar
     from sdk.estimator import NormalEstimator
-    from sdk.formats.suffixes import CLOUD_SUFFIXES
     from sdk.normals.tile import NormalsResult
 
     results: list[NormalsResult] = []
@@ -76,15 +72,9 @@ def normals(
         results.append(result)
         say(_summary(result))
         if as_json:
-            print(json.dumps(asdict(result), default=os.fspath), flush=True)
+            print_json(result)
 
-    to_file = (
-        output is None
-        or Path(output).suffix.lower() in CLOUD_SUFFIXES
-        or (Path(output).suffix and not Path(output).is_dir() and not output.endswith(("/", os.sep)))
-    )
-    is_single = len(inputs) == 1 and not Path(inputs[0]).is_dir() and to_file and not scheduler
-    try:
+    with failures_as_json(as_json, inputs, NormalsResult):
         estimator = NormalEstimator(
             engine, device=device, orient=orient, viewpoint=viewpoint, trajectory=trajectory, k=k, memory=memory
         )
@@ -97,19 +87,12 @@ def normals(
                 "refine": refine,
                 "progress": progress,
             }
-            if is_single:
+            if is_one_file(inputs, output, on_a_cluster=bool(scheduler)):
                 report(estimator.run(inputs[0], output, overwrite, **shared))
-            elif output is None or Path(output).suffix.lower() in CLOUD_SUFFIXES:
-                raise PlumbscanError(
-                    "give -o a folder for the outputs: there are several inputs, a folder or a cluster"
-                )
+            elif output is None:
+                raise needs_a_folder()
             else:
                 estimator.run_many(inputs, output, overwrite, client=client, on_result=report, **shared)
-    except PlumbscanError as error:
-        if as_json:
-            for path in inputs:
-                print(json.dumps(asdict(NormalsResult(Path(path), error=str(error))), default=os.fspath))
-        raise
     failed, skipped = sum(bool(each.error) for each in results), sum(each.skipped for each in results)
     if len(results) > 1:
         say(f"{len(results)} tiles: {len(results) - failed - skipped} written, {skipped} already done, {failed} failed")

@@ -1,15 +1,12 @@
 """`plumbscan view`"""
 
-import json
-import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from runtime.errors import PlumbscanError
 from sdk.cli import options
+from sdk.cli.results import failures_as_json, print_json
 from sdk.cli.shell import say
 
 EXAMPLES = """\b
@@ -50,29 +47,22 @@ def view(
     from sdk import pictures
     from sdk.cli.bars import progress_bar
 
-    def report(result: pictures.ViewResult) -> None:
-        if as_json:
-            print(json.dumps(asdict(result), default=os.fspath))
-
-    try:
-        with progress_bar() as progress:
-            result = pictures.view(
-                file,
-                output,
-                overwrite,
-                colour=colour,
-                figure=figure,
-                patch=patch,
-                points=points,
-                azimuth=azimuth,
-                elevation=elevation,
-                engine=engine,
-                device=device,
-                memory=memory,
-                progress=progress,
-            )
-    except PlumbscanError as error:
-        report(pictures.ViewResult(file, error=str(error)))
-        raise
-    report(result)
+    with failures_as_json(as_json, [file], pictures.ViewResult), progress_bar() as progress:
+        result = pictures.view(
+            file,
+            output,
+            overwrite,
+            colour=colour,
+            figure=figure,
+            patch=patch,
+            points=points,
+            azimuth=azimuth,
+            elevation=elevation,
+            engine=engine,
+            device=device,
+            memory=memory,
+            progress=progress,
+        )
+    if as_json:
+        print_json(result)
     say(f"{result.output}: {result.drawn:,} of {result.points:,} points, {result.seconds:.1f} s")

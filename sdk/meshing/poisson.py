@@ -10,10 +10,9 @@ from scipy.sparse.csgraph import connected_components
 
 from runtime.device import neighbour_lists
 from runtime.errors import PlumbscanError
-from runtime.isolation import points_of
 from runtime.jit import thread_count
 from runtime.search import nearest
-from runtime.tree import build_tree
+from runtime.tree import build_tree, points_of
 from sdk.meshes import Mesh
 
 DEPTHS = range(4, 15)

@@ -15,6 +15,7 @@ from runtime.engines import find_engine, load_engine
 from runtime.errors import InputError
 from runtime.folder import GRAPH
 from runtime.jit import thread_count
+from runtime.pff.field import FIELD
 from runtime.plane import PlaneEngine
 from runtime.pyramid.shortcut import SHORTCUT
 from runtime.tree import Tree
@@ -33,7 +34,7 @@ class Model:
         self.engine, self._device, self.backend = load_engine(folder or self._plane, device)
         self.name, self.device = folder.manifest.kind if folder else "plane", self._device.name
         files = folder.manifest.files if folder else {GRAPH: "None"}
-        self.identity = " ".join([self.name, *(files[name] for name in (GRAPH, SHORTCUT) if name in files)])
+        self.identity = " ".join([self.name, *(files[name] for name in (GRAPH, SHORTCUT, FIELD) if name in files)])
         self.refines, self.tiles_at_once = hasattr(self.engine, "refine"), self._device.tiles_at_once
         curve = folder.manifest.calibration.get("error") if folder else None
         self._error_curve = ErrorCurve(**curve) if curve else None

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.isolation import points_of
 from runtime.parity import angles_in_degrees
 from runtime.plane import PlaneEngine
 from runtime.search import nearest
-from runtime.tree import Tree
+from runtime.tree import Tree, points_of
 from sdk.memory import points_within
 from sdk.quality.cloud import Cloud
 from sdk.quality.regions import Regions

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from runtime.device import neighbour_lists
-from runtime.isolation import measure_isolation, points_of
+from runtime.isolation import measure_isolation
 from runtime.surface import PLANE, QUADRIC, fit_surfaces
-from runtime.tree import build_tree
+from runtime.tree import build_tree, points_of
 from tests.clouds import SURVEY, hills, slope
 
 

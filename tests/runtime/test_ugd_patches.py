@@ -5,8 +5,8 @@ import pytest
 from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 
-from runtime.tree import build_tree
-from runtime.ugd.anchors import draw_anchors, farthest_points, mean_spacing, positions
+from runtime.tree import build_tree, points_of
+from runtime.ugd.anchors import draw_anchors, farthest_points, mean_spacing
 from runtime.ugd.patches import FEWEST_POINTS, PatchShape, cut_balls
 from tests.clouds import SLOPE_NORMAL, hills, slope, sphere
 
@@ -22,7 +22,7 @@ def test_spacing_is_the_mean_distance_to_the_nearest_point(count, tolerance):
 def test_each_anchor_is_the_farthest_from_those_before():
     tree = build_tree(hills(5000))
     slots = farthest_points(tree, 17, 64)
-    gaps = np.minimum.accumulate(cdist(positions(tree, slots), positions(tree, np.arange(tree.size))))
+    gaps = np.minimum.accumulate(cdist(points_of(tree, slots), points_of(tree)))
     assert slots[0] == 17
     np.testing.assert_allclose(gaps[np.arange(63), slots[1:]], gaps[:-1].max(1), rtol=1e-3)
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.device import neighbour_lists
-from runtime.isolation import measure_isolation, points_of
+from runtime.isolation import measure_isolation
 from runtime.search import nearest
 from runtime.surface import PLANE, QUADRIC, fit_surfaces
-from runtime.tree import build_tree
+from runtime.tree import build_tree, points_of
 from sdk.cloud import Cloud
 from sdk.meshes import Mesh, sample_surface
 from training.data.objects import log_uniform, random_rotation

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from calibration.mixture import MIXTURE_FILE, Mixture, fit_record
 from runtime.errors import InputError
-from runtime.tree import Tree, build_tree
-from runtime.ugd.anchors import ANCHORS, farthest_points, mean_spacing, positions
+from runtime.tree import Tree, build_tree, points_of
+from runtime.ugd.anchors import ANCHORS, farthest_points, mean_spacing
 from runtime.ugd.patches import cut_balls
 from sdk.cloud import Cloud
 from training.data.sources import Source
@@ -40,7 +40,7 @@ class UgdTask(Task):
         kinds = rng.integers(len(NOISE_TYPES), size=count)
         mixes = np.stack([draw_mix(kind, rng) for kind in kinds])
         levels = np.stack([rng.choice([0, *config.levels], 2, replace=False) for _ in kinds])
-        clean, pairs = positions(tree, np.arange(tree.size)), []
+        clean, pairs = points_of(tree), []
         for mix, pair in zip(mixes, levels, strict=True):
             anchors, widened = rng.permutation(_anchors(tree, rng))[: config.patches], _widened(spacing, rng)
             members = (
@@ -102,7 +102,7 @@ def _indexed(cloud: Cloud) -> tuple[Tree, float]:
 
 
 def _anchors(tree: Tree, rng: np.random.Generator) -> NDArray[np.float64]:
-    return positions(tree, farthest_points(tree, int(rng.integers(tree.size)), ANCHORS))
+    return points_of(tree, farthest_points(tree, int(rng.integers(tree.size)), ANCHORS))
 
 
 def _widened(spacing: float, rng: np.random.Generator) -> float:
