@@ -53,7 +53,7 @@ def build_engine(manifest: Manifest, backend: Backend, **parts: Any) -> Any:
     return _KINDS[manifest.kind](backend, **manifest.patch, **parts)
 
 
-def _engine_in(folder: EngineFolder, backend: Backend) -> Any:
+def engine_in(folder: EngineFolder, backend: Backend) -> Any:
     """With the parts that lie beside the graph, on the active device."""
     files, parts = folder.manifest.files, _PARTS.get(folder.manifest.kind, ())
     loaded = {name: kind(folder.read(file)) for name, file, kind in parts if file in files}
@@ -96,7 +96,7 @@ def load_on_cpu(source: EngineFolder | PlaneEngine) -> Loaded:
     if isinstance(source, PlaneEngine):
         return Loaded(source, CPU, "numba")
     with CPU.active():
-        return Loaded(_engine_in(source, OnnxCpu(source.read(GRAPH))), CPU, OnnxCpu.name)
+        return Loaded(engine_in(source, OnnxCpu(source.read(GRAPH))), CPU, OnnxCpu.name)
 
 
 def gpu_loaders(source: EngineFolder | PlaneEngine) -> dict[str, Callable[[], Loaded]]:
@@ -109,7 +109,7 @@ def gpu_loaders(source: EngineFolder | PlaneEngine) -> dict[str, Callable[[], Lo
 
     def load(name: str, find: Callable[[], Any]) -> Loaded:
         with gpu.active():
-            return Loaded(_engine_in(source, find()(source, gpu)), gpu, name)
+            return Loaded(engine_in(source, find()(source, gpu)), gpu, name)
 
     # Back ends that need torch live outside this package, and announce themselves.
     finders = {TensorRt.name: lambda: TensorRt, OnnxCuda.name: lambda: OnnxCuda}

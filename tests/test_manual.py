@@ -38,6 +38,7 @@ def files(tmp_path_factory):
     for name in ("samples", "tiles", "more", "clean", "pcpnet"):
         (folder / name).mkdir()
     shutil.copy(ROOT / "samples/town.laz", folder / "samples")
+    town.classification[:] = 2
     parts = np.array_split(np.argsort(town.X), 6)
     names = {0: "tile raw mild strong a b clean denoised scan tiles/a clean/a", 1: "tiles/b", 2: "more/east"}
     for part, some in names.items():

@@ -133,7 +133,7 @@ class PyramidTask(NormalTask):
         return (batch["weight"] * misses).mean()
 
     def fit(self, network: Any, source: Source, recipe: Recipe, device: str) -> tuple[dict[str, bytes], dict[str, Any]]:
-        """The shortcut, in about a tenth of the time that the run took. A short run goes without."""
+        """The shortcut, in up to five minutes of one core. A short run goes without."""
         if recipe.steps < _LEAST_STEPS_FOR_A_SHORTCUT:
             return {}, {}
 
@@ -146,7 +146,7 @@ class PyramidTask(NormalTask):
                 answer = network(*self.inputs(samples))[0]
             return category, {"glance": glance_of(samples), "answer": answer, "truth": samples["truth"]}
 
-        content, figures = fit_shortcut(lesson, min(recipe.steps // 100, 1000), min(recipe.steps // 8, 12_000), recipe)
+        content, figures = fit_shortcut(lesson, min(recipe.steps // 40, 1000), min(recipe.steps // 3, 12_000), recipe)
         return {SHORTCUT: content}, {"shortcut": figures}
 
 

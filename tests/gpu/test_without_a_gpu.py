@@ -155,7 +155,7 @@ def test_the_first_back_end_that_gives_right_answers_is_taken(monkeypatch, caplo
     right = OnnxCpu(folder.read(HALF_GRAPH))
 
     def loader(backend, name):
-        return lambda: engines.Loaded(engines.build_engine(folder.manifest, backend), gpu, name)
+        return lambda: engines.Loaded(engines.engine_in(folder, backend), gpu, name)
 
     loaders = {
         "absent": lambda: __import__("no_such_package"),

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 
 from runtime.backends import OnnxCpu
@@ -29,17 +30,19 @@ def test_the_kernel_computes_what_torch_does():
     assert np.mean(found[2] == (gain > middle)) > 0.95
 
 
-def test_the_threshold_keeps_to_the_allowed_loss_however_poor_the_fit():
+@pytest.mark.parametrize("is_perfect", [True, False])
+def test_the_shortcut_takes_over_from_a_poor_network_but_not_from_a_perfect_one(is_perfect):
     cloud = simulate_scan("drone", np.random.default_rng(0), points=5000)
 
     def lesson(rng):
         samples = PyramidTask().samples(cloud, 500, rng, PRESETS["pyramid"], None)
-        answer = torch.where(samples["truth"].any(1, keepdim=True), samples["truth"], 1.0)
+        knows = samples["truth"].any(1, keepdim=True) & is_perfect
+        answer = torch.where(knows, samples["truth"], torch.eye(3)[2])  # the poor one gives the frame's own axis
         return "drone", {"glance": glance_of(samples), "answer": answer, "truth": samples["truth"]}
 
     _, figures = fit_shortcut(lesson, 5, 150, PRESETS["pyramid"])
-    assert 0 <= figures["degrees lost on scans"] <= LOSS_DEGREES
-    assert 0 < figures["share of scans answered"] < 1
+    assert figures["degrees lost on scans"] <= LOSS_DEGREES
+    assert (figures["share of scans answered"] < 0.5) == is_perfect
 
 
 def test_the_shipped_shortcut_spares_the_network_much_work_at_little_cost():
