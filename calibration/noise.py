@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.jit import spans
-from runtime.search import nearest
 from runtime.surface import QUADRIC, Surfaces, fit_surfaces, measure_grain
+from runtime.sweep import nearest_to_many
 from runtime.tree import Tree
 
 # A patch's thickness is its scatter over its width. A ball of points has about 0.4, but a small one may lie flatter.
@@ -72,7 +72,7 @@ def find_hard_patches(tree: Tree, places: NDArray[np.float64], most_noise: float
         stays_open = np.zeros(len(open_rows), np.bool_)
         for span in spans(len(open_rows), (1 << 22) // large):
             rows = open_rows[span]
-            neighbours = nearest(tree, places[rows], large)
+            neighbours = nearest_to_many(tree, places[rows], large)
             inner, outer = (fit_surfaces(tree, neighbours[:, :k], places[rows], QUADRIC) for k in (small, large))
             with np.errstate(divide="ignore", invalid="ignore"):
                 noise, thickness = _noise_of(outer), np.sqrt(outer.variance) / outer.width
@@ -88,7 +88,9 @@ def find_hard_patches(tree: Tree, places: NDArray[np.float64], most_noise: float
             is_grainy, is_uneven = np.zeros((2, len(rows)), np.bool_)
             if (is_flat := is_hard & (thickness < _FLAT)).any():
                 wide = (
-                    neighbours[is_flat] if large >= _FILL_POINTS else nearest(tree, places[rows[is_flat]], _FILL_POINTS)
+                    neighbours[is_flat]
+                    if large >= _FILL_POINTS
+                    else nearest_to_many(tree, places[rows[is_flat]], _FILL_POINTS)
                 )
                 is_hard[is_flat], is_uneven[is_flat] = _fill_of(tree, wide)
             grain = measure_grain(tree, neighbours[is_hard], outer.normal[is_hard])

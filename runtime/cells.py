@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.jit import for_spans, kernel, spans
-from runtime.search import MAX_K, nearest
+from runtime.search import MAX_K
+from runtime.sweep import nearest_to_many
 from runtime.tree import CHILD, END, FIRST, LEAF_SIZE, build_tree
 
 _PROBE_EVERY = 6
@@ -37,7 +38,7 @@ class Cells:
         result = []
         for span in spans(self.count, 256):
             probes = [np.arange(first, end, _PROBE_EVERY) for first, end, _ in tree.nodes[tree.leaves[span]]]
-            found = self._of_slot[nearest(tree, tree.xyz[:, np.concatenate(probes)].T, k)]
+            found = self._of_slot[nearest_to_many(tree, tree.xyz[:, np.concatenate(probes)].T, k)]
             lists = np.split(found, np.cumsum([len(each) for each in probes[:-1]], dtype=np.int64))
             result += [np.union1d(each, cell) for cell, each in enumerate(lists, span.start)]
         return result

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from runtime import search, sweep
+from runtime import sweep
 from runtime.cells import sorted_by_cell
 from runtime.jit import for_spans, in_parallel, inline, kernel, thread_count
 from runtime.lanes import WIDTH, aligned
@@ -145,7 +145,7 @@ class Cpu(Device):
         return build_tree(points)
 
     def nearest(self, tree: Tree, positions: Array, k: int) -> Array:
-        return search.nearest(tree, positions, k)
+        return sweep.nearest_to_many(tree, positions, k)
 
     def neighbourhoods(
         self, tree: Tree, slots: Array, k: int, use: Callable[[Any, Array], R], ordered: bool = True
@@ -154,7 +154,7 @@ class Cpu(Device):
             span = sweep.slot_span(tree, run)
             wanted = slots[slice(*slots.searchsorted(np.array([span.start, span.stop], slots.dtype)))]
             if len(wanted) * _WALK_COST < span.stop - span.start:
-                return len(wanted), use(wanted, search.nearest(tree, tree.xyz[:, wanted].T, k))
+                return len(wanted), use(wanted, self.nearest(tree, tree.xyz[:, wanted].T, k))
             lists = np.empty((span.stop - span.start, k), np.int32)
             sweep.neighbours_in(tree, run, k, lists, ordered)
             return len(wanted), use(span, lists)

@@ -3,7 +3,7 @@
 Neighbours are ordered by squared distance, taken in float64 and rounded to float32, then by the hash of their
 coordinates. That order depends on nothing but the points themselves, so ties fall the same way whatever the point
 order, the tiling or the thread count. This module walks the tree for one position at a time; `sweep` gives the same
-lists for all of a tree's own points.
+lists for many at once.
 """
 
 from typing import Any

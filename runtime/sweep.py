@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.geometry import F, plus, scaled
-from runtime.jit import inline, kernel, spans, thread_count
+from runtime.jit import for_spans, inline, kernel, spans, thread_count
 from runtime.lanes import (
     WIDTH,
     aligned,
@@ -32,12 +32,13 @@ from runtime.lanes import (
     to_float32,
     where,
 )
-from runtime.search import box_gap, exact_key, interval_gap, stack_size, walk
-from runtime.tree import CHILD, END, FIRST, LEAF_SIZE, Tree, position
+from runtime.search import box_gap, exact_key, interval_gap, nearest, stack_size, walk
+from runtime.tree import CHILD, END, FIRST, LEAF_SIZE, Tree, build_tree, points_of, position
 
 U = np.uint64  # an unsigned index spares Numba's test for a negative one
 _FLOAT32_SLIP = 2.0**-19  # bounds the error of a squared distance, over the distance times the size of the coordinates
 _TRIES = 24
+_LONG_LIST = 24
 _MARGIN, _DISTRICT_MARGIN = 1.2, 3.0  # on a squared radius
 _DISTRICT_LEAVES, _DISTRICT_WIDTH = 32, 5.0
 _TOO_FEW, _HOPELESS = 0, -1
@@ -70,15 +71,35 @@ class _Scratch(NamedTuple):
 
 
 def neighbours_in(
-    tree: Tree, leaves: NDArray[np.int32], k: int, found: NDArray[np.int32], ordered: bool = True
+    tree: Tree,
+    leaves: NDArray[np.int32],
+    k: int,
+    found: NDArray[np.int32],
+    ordered: bool = True,
+    asked: Tree | None = None,
 ) -> None:
     """Fill a row of `found` with the `k <= tree.size` nearest, itself included, for each point in a run of leaves.
 
-    Unless `ordered`, neighbours at nearly the same distance may be swapped.
+    Unless `ordered`, neighbours at nearly the same distance may be swapped. The leaves may be those of another
+    tree, of `asked` positions.
     """
     room = padded(k + k // 3 + 24)
     scratch = _scratch_for(threading.get_ident(), room, stack_size(tree))
-    _sweep(tree, leaves, found, ordered, scratch, _sorting_network(room), (1 << (room - 1).bit_length()) - 1)
+    place_bits = (1 << (room - 1).bit_length()) - 1
+    _sweep(tree, asked or tree, leaves, found, ordered, scratch, _sorting_network(room), place_bits)
+
+
+def nearest_to_many(tree: Tree, positions: NDArray[np.float64], k: int) -> NDArray[np.int32]:
+    """As `search.nearest`, whose heap is the slower once lists are long."""
+    k = min(k, tree.size)
+    if k < _LONG_LIST or len(positions) < WIDTH or (asked := build_tree(positions)).slots.max() == asked.size:
+        return nearest(tree, positions, k)
+    # Positions lie too far apart to share their candidates, so each is a leaf of its own, in the order of their tree.
+    numbers, corners = np.arange(asked.size, dtype=np.int32), np.tile(points_of(asked), 2)
+    asked = asked._replace(nodes=np.column_stack([numbers, numbers + 1, 0 * numbers]), boxes=corners, leaves=numbers)
+    found = np.empty((asked.size, k), np.int32)
+    for_spans(lambda span: neighbours_in(tree, numbers[span], k, found[span], asked=asked), asked.size, 16 * WIDTH)
+    return found.take(asked.slots, 0)
 
 
 @lru_cache(maxsize=2 * thread_count())
@@ -128,15 +149,15 @@ def _girth(low: Any, high: Any) -> float:
 
 
 @inline
-def _survey(tree: Any, leaves: Any, reach: float, scratch: Any) -> tuple[int, int]:
+def _survey(tree: Any, asked: Any, leaves: Any, reach: float, scratch: Any) -> tuple[int, int]:
     """List the leaves within `reach` (squared) of the first few of `leaves`, which then need not walk the tree.
 
     Returns how many are listed, if there is room, and how many of `leaves` that serves.
     """
-    (low, high), served = _corners(tree.boxes, leaves[0]), 1
+    (low, high), served = _corners(asked.boxes, leaves[0]), 1
     widest = _DISTRICT_WIDTH * (_girth(low, high) + math.sqrt(reach))
     while served < min(len(leaves), _DISTRICT_LEAVES):
-        a, b = _corners(tree.boxes, leaves[served])
+        a, b = _corners(asked.boxes, leaves[served])
         lower = min(low[0], a[0]), min(low[1], a[1]), min(low[2], a[2])
         higher = max(high[0], b[0]), max(high[1], b[1]), max(high[2], b[2])
         if _girth(lower, higher) > widest:
@@ -168,9 +189,9 @@ def _outside(values: Any, low: Any, high: Any) -> Any:
 
 
 @inline
-def _gather(tree: Any, leaf: int, middle: Any, reach: float, district_size: int, scratch: Any) -> int:
-    """Copy out every point within `reach` (squared) of the leaf's box. Returns their count, if there is room."""
-    (low, high), boxes, leaves = _corners(tree.boxes, leaf), scratch.district, 0
+def _gather(tree: Any, low: Any, high: Any, middle: Any, reach: float, district_size: int, scratch: Any) -> int:
+    """Copy out every point within `reach` (squared) of a leaf's box. Returns their count, if there is room."""
+    boxes, leaves = scratch.district, 0
     for start in range(0, district_size, WIDTH):
         gap = interval_gap(load(boxes[0], start), load(boxes[3], start), low[0], high[0])
         gap += interval_gap(load(boxes[1], start), load(boxes[4], start), low[1], high[1])
@@ -250,9 +271,9 @@ def _sort_shortlists(k: int, ordered: bool, scratch: Any, network: Any, place_bi
 
 
 @inline
-def _settle(tree: Any, slot: int, row: int, found: Any, scratch: Any, place_bits: int) -> None:
+def _settle(tree: Any, at: Any, row: int, found: Any, scratch: Any, place_bits: int) -> None:
     """Put the places from the first in doubt into their exact order, by insertion."""
-    at, k, first, distances = position(tree.xyz, slot), len(found), scratch.doubts[row], scratch.keys.view(F)
+    k, first, distances = len(found), scratch.doubts[row], scratch.keys.view(F)
     farthest, exact = distances[k - 1, row] + scratch.slacks[row], scratch.exact
     for place in range(first, scratch.sizes[row]):
         if distances[place, row] > farthest:
@@ -268,41 +289,43 @@ def _settle(tree: Any, slot: int, row: int, found: Any, scratch: Any, place_bits
 
 
 @inline
-def _write_lists(tree: Any, first: int, found: Any, scratch: Any, place_bits: int) -> None:
+def _write_lists(tree: Any, xyz: Any, first: int, found: Any, scratch: Any, place_bits: int) -> None:
     """For the points from the slot `first` on, which have a row of `found` each."""
     k = found.shape[1]
     for row in range(U(len(found))):
         if scratch.sizes[row] == 0:
             continue
         if scratch.doubts[row] < 0:
-            walk(tree, position(tree.xyz, first + np.int64(row)), k, found[row], scratch.exact, scratch.stack)
+            walk(tree, position(xyz, first + np.int64(row)), k, found[row], scratch.exact, scratch.stack)
             continue
         start = row * U(len(scratch.keys) + WIDTH)
         for place in range(U(k)):
             found[row, place] = scratch.listed_slots[start + U(scratch.keys[place, row] & place_bits)]
         if scratch.doubts[row] < k:
-            _settle(tree, first + np.int64(row), np.int64(row), found[row], scratch, place_bits)
+            _settle(tree, position(xyz, first + np.int64(row)), np.int64(row), found[row], scratch, place_bits)
 
 
 @kernel
-def _sweep(tree: Any, leaves: Any, found: Any, ordered: bool, scratch: Any, network: Any, place_bits: int) -> None:
+def _sweep(
+    tree: Any, asked: Any, leaves: Any, found: Any, ordered: bool, scratch: Any, network: Any, place_bits: int
+) -> None:
     """Each leaf guesses how far to gather from the leaf before it, and gathers again when that falls short."""
-    base, k, guess, widest = tree.nodes[leaves[0], FIRST], found.shape[1], F(0), 0.0
+    base, k, guess, widest = asked.nodes[leaves[0], FIRST], found.shape[1], F(0), 0.0
     aim, cut_off = F(0.5 * (k + len(scratch.keys))), (place_bits + 1) * 2.0**-22
     district_size, district_reach, district_end = 0, 0.0, 0
     for number, leaf in enumerate(leaves):
-        (low, high), reach, widest, total, gathers = _corners(tree.boxes, leaf), _MARGIN * widest, 0.0, 0, 0
+        (low, high), reach, widest, total, gathers = _corners(asked.boxes, leaf), _MARGIN * widest, 0.0, 0, 0
         middle, size = scaled(plus(low, high, 1.0), 0.5), _girth(low, high)
-        for slot in range(tree.nodes[leaf, FIRST], tree.nodes[leaf, END]):
-            at, row, listed, limit = position(tree.xyz, U(slot)), (slot - base) % WIDTH, _HOPELESS, guess
+        for slot in range(asked.nodes[leaf, FIRST], asked.nodes[leaf, END]):
+            at, row, listed, limit = position(asked.xyz, U(slot)), (slot - base) % WIDTH, _HOPELESS, guess
             local = F(at[0] - middle[0]), F(at[1] - middle[1]), F(at[2] - middle[2])
             for attempt in range(4 if reach > 1e-30 else 0):
                 if attempt or not total:
                     reach *= 2.0 if attempt else 1.0
                     if number >= district_end or reach > district_reach:
-                        district_size, served = _survey(tree, leaves[number:], _DISTRICT_MARGIN * reach, scratch)
+                        district_size, served = _survey(tree, asked, leaves[number:], _DISTRICT_MARGIN * reach, scratch)
                         district_reach, district_end = _DISTRICT_MARGIN * reach, number + served * (district_size > 0)
-                    total, gathers = _gather(tree, leaf, middle, reach, district_size, scratch), gathers + 1
+                    total, gathers = _gather(tree, low, high, middle, reach, district_size, scratch), gathers + 1
                 listed = _HOPELESS
                 if total > 0:
                     listed, limit = _shortlist(local, total, k, aim, limit, F(reach), row, scratch)
@@ -320,4 +343,6 @@ def _sweep(tree: Any, leaves: Any, found: Any, ordered: bool, scratch: Any, netw
             guess, widest = F(kth) * aim / F(k), max(widest, kth)
             if row == WIDTH - 1 or slot - base == len(found) - 1:
                 _sort_shortlists(k, ordered, scratch, network, place_bits)
-                _write_lists(tree, slot - row, found[slot - base - row : slot - base + 1], scratch, place_bits)
+                _write_lists(
+                    tree, asked.xyz, slot - row, found[slot - base - row : slot - base + 1], scratch, place_bits
+                )

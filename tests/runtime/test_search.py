@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from runtime.jit import limited_threads
 from runtime.search import nearest
-from runtime.sweep import leaf_groups, neighbours_in, slot_span
+from runtime.sweep import leaf_groups, nearest_to_many, neighbours_in, slot_span
 from runtime.tree import build_tree
 from tests.clouds import SURVEY
 
@@ -51,6 +51,8 @@ def test_both_routes_agree_with_brute_force(layout, seed, count, k):
     np.testing.assert_allclose(np.take_along_axis(squares, found, 1), np.sort(squares)[:, :k], rtol=2e-7)
     assert all(len(set(row)) == k for row in found)
     assert np.array_equal(found, nearest(tree, distinct, k))
+    elsewhere = np.vstack([points[::3], (points[1::3] + points[::-1][1::3]) / 2, points[:2] * 50])
+    assert np.array_equal(nearest_to_many(tree, elsewhere, k), nearest(tree, elsewhere, k))
     assert np.array_equal(np.sort(swept(tree, k, ordered=False)), np.sort(found))
 
 
