@@ -6,7 +6,7 @@ import numpy as np
 
 from runtime.device import Array, Scratch, here, per_item, per_lanes
 from runtime.engine import Advance
-from runtime.geometry import LINE, F, eigen, either, plus, plus_outer
+from runtime.geometry import LINE, F, eigen, either, plus, plus_matrix, plus_outer
 from runtime.jit import inline, spans
 from runtime.lanes import WIDTH, load, padded, store_columns
 from runtime.search import stack_size, walk
@@ -55,10 +55,16 @@ def _fitted(tree: Tree, neighbours: Array) -> Array:
 
 @inline
 def _moments(xyz: Any, slots: Any, k: int) -> Any:
-    centre, total, moments = position(xyz, np.uint32(slots[0])), (0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-    for j in range(np.uint64(k)):
-        offset = plus(position(xyz, np.uint32(slots[j])), centre, -1.0)
-        total, moments = plus(total, offset, 1.0), plus_outer(moments, offset, 1.0)
+    """In two sums, as one would wait on its own last step. The first neighbour is the origin, and adds nothing."""
+    centre, total = position(xyz, np.uint32(slots[0])), (0.0, 0.0, 0.0)
+    moments = others = total + total
+    for pair in range(np.uint64(k // 2)):
+        j = np.uint64(k % 2) + pair + pair
+        one = plus(position(xyz, np.uint32(slots[j])), centre, -1.0)
+        other = plus(position(xyz, np.uint32(slots[j + np.uint64(1)])), centre, -1.0)
+        moments, others = plus_outer(moments, one, 1.0), plus_outer(others, other, 1.0)
+        total = plus(total, plus(one, other, 1.0), 1.0)
+    moments = plus_matrix(moments, others, 1.0)
     xx, yy, zz, xy, xz, yz = plus_outer(moments, total, -1.0 / k)
     return F(xx), F(yy), F(zz), F(xy), F(xz), F(yz)
 
