@@ -23,7 +23,8 @@ _GPU_SPEED_UP = 50  # only sizes the timed sample
 _PURPOSES = {
     "LAS/LAZ and CPU kernels": (["laspy"], ["lazrs"], ["laszip"], ["numba"], "."),
     "training and export": (["torch"], ["onnx"], ["onnxscript"], ["safetensors"], ".[train]"),
-    "plots": (["matplotlib"], ".[plot]"),
+    "meshing": (["open3d-cpu", "open3d"], ".[mesh]"),
+    "pictures": (["matplotlib"], ["plotly"], ".[plot]"),
     "clusters": (["distributed"], ".[cluster]"),
     "GPU kernels": (["cupy-cuda13x", "cupy-cuda12x", "cupy"], ["numba-cuda"], ".[gpu]"),
     "TensorRT": (["tensorrt", "tensorrt-cu13", "tensorrt-cu12", "tensorrt-rtx"], ".[gpu]"),

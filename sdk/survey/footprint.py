@@ -13,6 +13,8 @@ from runtime.tree import Tree, build_tree
 
 OUTLINE_POINTS = 1024
 _MOST_OVERLAP = 0.4  # tiles cut with a buffer share less than this; another survey of the same ground shares more
+_MOST_GAP = 10  # point spacings
+_LEAST_FOR_A_SPACING = 100  # points
 _MOST_DAYS_APART = 90
 _WEEK_SECONDS = 7 * 86_400
 
@@ -60,7 +62,7 @@ def lenders_of(footprints: list[Footprint]) -> list[list[int]]:
     if not footprints:
         return []
     low, high = (np.array([getattr(each, corner) for each in footprints]) for corner in ("low", "high"))
-    slack = np.array([10 * each.spacing for each in footprints])
+    slack = np.array([_MOST_GAP * each.spacing for each in footprints])
     result = []
     for number, tile in enumerate(footprints):
         gaps = np.maximum(low - high[number], low[number] - high)[:, :2].max(1)
@@ -83,6 +85,8 @@ def _continues(tile: Footprint, other: Footprint, twins: list[Footprint]) -> boo
     """`twins` cover the same ground as the tile. A neighbour that was flown with one of them is theirs."""
     if _overlap(tile, other) or tile.units != other.units or not _same_crs(tile.crs, other.crs):
         return False
+    if not tile.crs and not _lie_side_by_side(tile, other):
+        return False
     metres, z_metres = tile.units
     height_gap = max(tile.low[2] - other.high[2], other.low[2] - tile.high[2]) * z_metres
     if height_gap > max(tile.reach, other.reach) * metres:
@@ -92,6 +96,14 @@ def _continues(tile: Footprint, other: Footprint, twins: list[Footprint]) -> boo
         _same_crs(twin.crs, other.crs) and not twin.has_normals and _distance(twin, other)[0] + _WEEK_SECONDS < seconds
         for twin in twins
     )
+
+
+def _lie_side_by_side(one: Footprint, other: Footprint) -> bool:
+    """With no CRS, files may be separate objects that all lie around the origin. Tiles' boxes meet only at a side."""
+    low, high = np.array([one.low, other.low])[:, :2], np.array([one.high, other.high])[:, :2]
+    shared, larger = high.min(0) - low.max(0), max(one, other, key=lambda each: each.count)
+    touch = larger.count >= _LEAST_FOR_A_SPACING and shared.min() >= -_MOST_GAP * larger.spacing
+    return bool(touch and (shared < _MOST_OVERLAP * (high - low).min(0)).any())
 
 
 def _distance(tile: Footprint, other: Footprint) -> tuple[float, int, bool]:

@@ -9,7 +9,7 @@ import pytest
 
 import sdk
 from sdk.survey import ledger
-from tests.clouds import SURVEY, hills, normals_in, share_alike, write_tile
+from tests.clouds import SURVEY, cube, hills, normals_in, share_alike, write_tile
 from tests.sdk.test_las_tiles import patch
 
 GROUND = np.round(hills(60_000, size=80), 3)
@@ -70,6 +70,26 @@ def test_files_that_merely_share_coordinates_are_not_mixed_in(plane, tiles, tmp_
     write_tile(tiles / "other.laz", points + SURVEY, **options)
     found = lenders(plane.run_many(tiles, tmp_path / "out"))
     assert all(found[f"{n}.laz"] == [f"{other}.laz" for other in range(4) if other != n] for n in range(4))
+
+
+def test_without_a_crs_tiles_lend_but_objects_around_one_origin_do_not(plane, tmp_path):
+    turns = np.arange(300.0)
+    clouds = {"tiles/west": GROUND[QUARTER == 0], "tiles/east": GROUND[QUARTER == 1]}
+    clouds |= {
+        "objects/large": cube(5000)[0],
+        "objects/ring": 40 * np.column_stack([np.cos(turns), np.sin(turns), 0 * turns]),
+        "objects/dot": np.array([[9.0, 9, 0]]),
+    }
+    for name, points in clouds.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        np.savetxt(tmp_path / f"{name}.xyz", points)
+    assert lenders(plane.run_many(tmp_path / "tiles", tmp_path / "a")) == {
+        "east.xyz": ["west.xyz"],
+        "west.xyz": ["east.xyz"],
+    }
+    dot, *others = plane.run_many(tmp_path / "objects", tmp_path / "b")
+    assert dot.invalid == 1
+    assert not any(lenders([dot, *others]).values())
 
 
 def test_a_bad_tile_is_named_and_a_rerun_does_only_what_changed(plane, tiles):
