@@ -206,11 +206,17 @@ def test_the_page_draws_turns_and_zooms_and_loads_nothing(box):
         page.wait_for_selector("canvas")
         assert page.title() == page.inner_text("h1") == name
         before = shares()
-        page.mouse.move(200, 300)
-        page.mouse.down()
-        page.mouse.move(380, 300, steps=3)
-        page.mouse.up()
-        after, far = shares(), distance()
+        # How far a drag turns the camera depends on the frames that it meets, so drag until the far side shows.
+        for _ in range(20):
+            page.mouse.move(250, 300)
+            page.mouse.down()
+            for x in (265, 280, 295):
+                page.wait_for_timeout(50)
+                page.mouse.move(x, 300)
+            page.mouse.up()
+            if (after := shares())[1] > 2 * after[0]:
+                break
+        far = distance()
         for _ in range(2):  # plotly records the camera as a wheel event begins
             page.mouse.wheel(0, -200)
             shares()
