@@ -25,7 +25,6 @@ R = TypeVar("R")
 Array = Any
 """Of the device's array module: NumPy's or CuPy's."""
 
-_SPAN = 1 << 15
 _WALK_COST = 8  # searching for one point alone, over its share of a sweep
 
 
@@ -130,10 +129,7 @@ class Cpu(Device):
         def run(span: slice) -> None:
             work.loop(span.start, span.stop, _space_for(threading.get_ident(), scratch, work.width), arguments)
 
-        if count <= _SPAN:  # as most are, and every microsecond here is spent holding the GIL
-            run(slice(0, count))
-        else:
-            for_spans(run, count, _SPAN)
+        for_spans(run, count)
 
     def map(self, job: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return in_parallel(job, items)

@@ -132,5 +132,8 @@ def spans(count: int, size: int) -> list[slice]:
 
 def for_spans(work: Callable[[slice], object], count: int, size: int = 1 << 15) -> None:
     """Run `work` over all of `range(count)`, a slice at a time, on all cores."""
+    if 0 < count <= size:  # as most are, and every microsecond here is spent holding the GIL
+        work(slice(0, count))
+        return
     for _ in in_parallel(work, spans(count, size)):
         pass

@@ -38,6 +38,12 @@ def find_tiles(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
     return list(tiles.values())
 
 
+def output_path(given: PathLike | None, default: Path) -> Path:
+    """Where one output goes: the name given, or the default's name in the folder given, or the default."""
+    path = default if given is None else Path(given)
+    return path / default.name if path.is_dir() else path
+
+
 def stamp(path: Path) -> list[int] | None:
     """Changes when the file does; None if there is no such file."""
     try:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from runtime.atomic import make_folder
 from runtime.errors import OutputError, PlumbscanError
 from sdk.arrays import checked_points
-from sdk.batch import PathLike, find_tiles, run_each, side_by_side
+from sdk.batch import PathLike, find_tiles, output_path, run_each, side_by_side
 from sdk.denoise.pipeline import Pipeline, checked_strength
 from sdk.denoise.tile import DenoiseResult, denoise_tile
 from sdk.formats import default_output
@@ -38,7 +38,7 @@ class Denoiser:
         strength: float | None = None,
         memory: str | int = "2GB",
     ) -> None:
-        model = Model(engine if isinstance(engine, str) else Path(engine), device, DEFAULT_K)
+        model = Model(engine, device, DEFAULT_K)
         self._pipeline = Pipeline(model, parse_memory(memory), checked_strength(strength))
 
     @property
@@ -55,9 +55,7 @@ class Denoiser:
         progress: Progress | None = None,
     ) -> DenoiseResult:
         """Write a file again with only its coordinates changed; by default `tile.laz` as `tile.denoised.laz`."""
-        target = default_output(path, _TAG) if output is None else Path(output)
-        if target.is_dir():
-            target /= default_output(path, _TAG).name
+        target = output_path(output, default_output(path, _TAG))
         return denoise_tile(Path(path), target, self._pipeline, overwrite, progress)
 
     def run_many(

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from runtime.errors import InputError
 from runtime.jit import spans
 from sdk.arrays import checked_points, checked_queries
-from sdk.batch import PathLike
+from sdk.batch import PathLike, output_path
 from sdk.blocks import NEIGHBOUR, WANTED, Chunk
 from sdk.formats import default_output
 from sdk.memory import parse_memory
@@ -86,9 +86,7 @@ class NormalEstimator:
         """
         options = settings.file_options(fields, classes, returns, keep_version, overwrite, refine)
         self._check_fields(options.fields)
-        target = default_output(path) if output is None else Path(output)
-        if target.is_dir():
-            target /= default_output(path).name
+        target = output_path(output, default_output(path))
         return run_tile(Path(path), target, self._model, self._settings, options, self._trajectory, progress=progress)
 
     def run_many(

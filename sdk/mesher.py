@@ -15,7 +15,7 @@ from runtime.isolation import measure_isolation
 from runtime.search import nearest
 from runtime.tree import build_tree
 from sdk.arrays import checked_points
-from sdk.batch import PathLike
+from sdk.batch import PathLike, output_path
 from sdk.denoise.pipeline import Pipeline, checked_strength
 from sdk.denoise.surface import Surface
 from sdk.denoise.tile import in_file_units
@@ -92,7 +92,7 @@ class Mesher:
         self._depth, self._orient = depth, settings.checked_orientation(orient, viewpoint, trajectory)
         self._viewpoint = settings.checked_viewpoint(viewpoint)
         self._trajectory = None if trajectory is None else read_trajectory(Path(trajectory))
-        model = Model(engine if isinstance(engine, str) else Path(engine), device, settings.DEFAULT_K)
+        model = Model(engine, device, settings.DEFAULT_K)
         self._pipeline = Pipeline(model, parse_memory(memory), checked_strength(strength))
         load_open3d()
 
@@ -120,10 +120,7 @@ class Mesher:
         classes: use only these. By default, all but noise, vegetation, wires and returns that are not the last.
         """
         started, codes = time.perf_counter(), settings.file_options((), classes, "all", False, False).classes
-        source, default = open_source(path), default_output(path, "mesh").with_suffix(".ply")
-        target = default if output is None else Path(output)
-        if target.is_dir():
-            target /= default.name
+        source, target = open_source(path), output_path(output, default_output(path, "mesh").with_suffix(".ply"))
         check_mesh_target(Path(path), target, overwrite=overwrite)
         seen = read_surfaces(source, codes, self._trajectory, partial(self._check_count, str(path)), progress)
         units = measured_units(source)

@@ -52,7 +52,7 @@ class Pipeline:
     ) -> Iterator[Moves]:
         """Only WANTED points move, and each must be a NEIGHBOUR. A halo takes its normals from the blocks around."""
         self.model.warn_if_long(count)
-        fields, patches = self._fields(), Patches(count)
+        fields, patches = ("error",) * self.model.gives_error, Patches(count)
         given, support = 3 + len(fields), max(self.model.engine.support, _SUPPORT)
         with open_blocks(
             chunks, count, columns=given + 3, capacity=self.capacity(), support=support, scratch=scratch
@@ -83,13 +83,6 @@ class Pipeline:
         parts = [slice(None)] if len(points) <= self.capacity() else spans(len(points), 1 << 20)
         with self.moves((Chunk(points[part], roles[part]) for part in parts), len(points), None, progress) as moves:
             yield moves
-
-    def _fields(self) -> tuple[str, ...]:
-        try:
-            self.model.check_fields(("error",))
-        except InputError:
-            return ()
-        return ("error",)
 
 
 def _smooth(block: Block, noise: float, strength: float) -> None:

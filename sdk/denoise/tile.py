@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sdk.blocks import NEIGHBOUR, WANTED, Chunk
 from sdk.denoise.pipeline import Pipeline
 from sdk.formats import Source, check_target, open_source, write_with_fields
-from sdk.normals.reading import chunk_of, measured_units, record_chunks
+from sdk.normals.reading import TwoPasses, chunk_of, measured_units
 from sdk.progress import Progress, counter
 from sdk.units import Units
 
@@ -60,24 +60,22 @@ class _Tile:
 
     def __init__(self, source: Source, progress: Progress | None, *, keep: bool) -> None:
         self._source, self._progress, self._units = source, progress, measured_units(source)
-        self._kept: list[np.ndarray] | None = [] if keep else None
+        self._passes = TwoPasses(source, keep=keep)
         self.count, self.squares = 0, 0.0  # of the moves
 
     def read(self) -> Iterator[Chunk]:
         advance = counter(self._progress, "reading", self._source.count)
-        for records in record_chunks(self._source):
+        for records in self._passes.first():
             points, roles = chunk_of(self._source, records, self._units)
             roles[roles == WANTED] = 0
             roles[is_soft(self._source, records)] &= NEIGHBOUR
-            if self._kept is not None:
-                self._kept.append(records)
             advance(len(records))
             yield Chunk(points, roles)
 
     def moved(self, results: Iterable[NDArray[np.float32]]) -> Iterator[tuple[np.ndarray, NDArray[np.float32]]]:
         source, units = self._source, self._units
         advance = counter(self._progress, "writing", source.count)
-        for records, values in zip(record_chunks(source) if self._kept is None else self._kept, results, strict=False):
+        for records, values in zip(self._passes.second(), results, strict=False):
             moves = values[:, -3:]
             rows = np.flatnonzero(moves.any(1))
             moving = records.take(rows)

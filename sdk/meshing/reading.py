@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.errors import InputError
 from sdk.blocks import NEIGHBOUR
 from sdk.denoise.tile import is_soft
 from sdk.formats import Source
-from sdk.normals.reading import record_chunks, roles_of
+from sdk.normals.reading import check_has_times, record_chunks, roles_of
 from sdk.normals.trajectory import Trajectory
 from sdk.progress import Progress, counter
 
@@ -30,8 +29,8 @@ def read_surfaces(
     progress: Progress | None,
 ) -> Seen:
     """Without `classes`, all but noise and what `is_soft`. `check_count` may refuse the points so far."""
-    if trajectory and not source.has("gps_time"):
-        raise InputError(f"{source.path} has no GPS times to match a trajectory to")
+    if trajectory:
+        check_has_times(source)
     points, scanners, advance = [np.empty((0, 3))], [], counter(progress, "reading", source.count)
     for records in record_chunks(source):
         is_used = roles_of(source, records, classes, "all") & NEIGHBOUR > 0

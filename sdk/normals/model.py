@@ -1,6 +1,7 @@
 """An engine at work on blocks: from points and their roles to normals and the further fields."""
 
 import logging
+import os
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -28,7 +29,7 @@ _LONG_SECONDS = 600
 
 
 class Model:
-    def __init__(self, engine: str | Path, device: str, k: int) -> None:
+    def __init__(self, engine: str | os.PathLike[str], device: str, k: int) -> None:
         self._plane, folder = PlaneEngine(k), None if engine == "plane" else find_engine(engine)
         self.engine: Engine
         self.engine, self._device, self.backend = load_engine(folder or self._plane, device)
@@ -39,8 +40,12 @@ class Model:
         curve = folder.manifest.calibration.get("error") if folder else None
         self._error_curve = ErrorCurve(**curve) if curve else None
 
+    @property
+    def gives_error(self) -> bool:
+        return self._error_curve is not None
+
     def check_fields(self, fields: Sequence[str]) -> None:
-        if "error" in fields and not self._error_curve:
+        if "error" in fields and not self.gives_error:
             raise InputError(f"the {self.name} engine gives no error estimate; the default engine does")
 
     def warn_if_long(self, count: int) -> None:

@@ -21,6 +21,28 @@ def record_chunks(source: Source) -> Iterator[np.ndarray]:
     )
 
 
+class TwoPasses:
+    """A source's chunks, to be read and later written. With `keep`, they are decoded only once."""
+
+    def __init__(self, source: Source, *, keep: bool) -> None:
+        self._source = source
+        self._kept: list[np.ndarray] | None = [] if keep else None
+
+    def first(self) -> Iterator[np.ndarray]:
+        for records in record_chunks(self._source):
+            if self._kept is not None:
+                self._kept.append(records)
+            yield records
+
+    def second(self) -> Iterator[np.ndarray]:
+        return record_chunks(self._source) if self._kept is None else iter(self._kept)
+
+
+def check_has_times(source: Source) -> None:
+    if not source.has("gps_time"):
+        raise InputError(f"{source.path} has no GPS times to match a trajectory to")
+
+
 def measured_units(source: Source) -> Units:
     """Only a claim of degrees has to be checked against the points, which takes a pass over them."""
     low, high = np.full(3, np.inf), np.full(3, -np.inf)

@@ -18,7 +18,7 @@ from sdk.las import NORMAL_NAMES
 from sdk.normals.model import Model
 from sdk.normals.orient import face_along, face_up, known_normals
 from sdk.normals.pipeline import BYTES_TO_REFINE, capacity_of, estimated
-from sdk.normals.reading import chunk_of, measured_units, record_chunks
+from sdk.normals.reading import TwoPasses, check_has_times, chunk_of, measured_units
 from sdk.normals.settings import FIELDS, FileOptions, Settings
 from sdk.normals.trajectory import Trajectory
 from sdk.progress import Progress, counter
@@ -122,11 +122,11 @@ class _Tile:
         )
         self.units, self.wanted, self.with_normal = measured_units(source), 0, 0
         self.faced_scanners = False
-        self._kept: list[np.ndarray] | None = [] if keep else None
+        self._passes = TwoPasses(source, keep=keep)
 
     def read(self, *, with_given: bool) -> Iterator[Chunk]:
         advance = counter(self.progress, "reading", self.source.count)
-        for records in record_chunks(self.source):
+        for records in self._passes.first():
             chunk = chunk_of(self.source, records, self.units, self.options.classes, self.options.returns)
             if self.trajectory:
                 self.trajectory.check_covers(self._times(records)[chunk.roles > 0], self.source.path)
@@ -135,8 +135,6 @@ class _Tile:
                 chunk = chunk._replace(points=np.hstack([chunk.points, given]))
             elif self.options.refine:
                 self._given(records[:1])  # a file without any is refused before the work
-            if self._kept is not None:
-                self._kept.append(records)
             self.wanted += int(np.count_nonzero(chunk.roles & WANTED))
             advance(len(records))
             yield chunk
@@ -144,9 +142,7 @@ class _Tile:
     def oriented(self, results: Iterable[NDArray[np.float32]]) -> Iterator[tuple[np.ndarray, NDArray[np.float32]]]:
         advance = counter(self.progress, "writing", self.source.count)
         # Borrowed points come after the tile's own, so their results are left over.
-        for records, values in zip(
-            record_chunks(self.source) if self._kept is None else self._kept, results, strict=False
-        ):
+        for records, values in zip(self._passes.second(), results, strict=False):
             if (scanners := self._scanners(records)) is not None:
                 rays = self.units.to_metres(scanners) - self.units.to_metres(self.source.coordinates(records))
                 if self.settings.orient == "auto":
@@ -172,8 +168,7 @@ class _Tile:
         return self.source.scanners(records) if self.settings.orient == "auto" else None
 
     def _times(self, records: np.ndarray) -> NDArray[np.float64]:
-        if not self.source.has("gps_time"):
-            raise InputError(f"{self.source.path} has no GPS times to match a trajectory to")
+        check_has_times(self.source)
         return self.source.column(records, "gps_time")
 
     def _given(self, records: np.ndarray) -> NDArray[np.float64]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runtime.atomic import atomic_output, check_output
 from runtime.errors import InputError
-from sdk.batch import PathLike
+from sdk.batch import PathLike, output_path
 from sdk.memory import parse_memory
 from sdk.normals.model import Model
 from sdk.normals.settings import DEFAULT_K, Settings, one_of
@@ -65,9 +65,7 @@ def view(
     _check_options(colour, figure, patch, points, camera)
     figure = one_of("figure", figure or "noise", CELL_FIGURES)
     reader = Reader(Cloud(path), progress)
-    output = path.with_suffix(".png") if output is None else Path(output)
-    if output.is_dir():
-        output /= path.with_suffix(".png").name
+    output = output_path(output, path.with_suffix(".png"))
     if output.suffix.lower() not in _WRITERS:
         raise InputError(f"cannot write {output}: a picture's name must end in {' or '.join(_WRITERS)}")
     writer = import_module(_WRITERS[output.suffix.lower()])
