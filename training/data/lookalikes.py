@@ -11,21 +11,21 @@ from training.simulator.relief import add_relief
 from training.simulator.scene import turn_about
 
 _POINTS = 25_000
-_PROFILE_SHARE = 0.3
 
 
 def draw_lookalike(rng: np.random.Generator) -> Cloud:
     """In units of the point spacing, and in a random pose."""
-    cloud = _profiles(rng) if rng.random() < _PROFILE_SHARE else _boards(rng)
+    shapes = _boards, _profiles, _ground_under_strays
+    cloud = shapes[rng.choice(len(shapes), p=[0.65, 0.2, 0.15])](rng)
     turn = random_rotation(rng)
     return Cloud(cloud.points @ turn, (cloud.normals @ turn).astype(np.float32))
 
 
 def _boards(rng: np.random.Generator) -> Cloud:
     """Shelves, fins, louvres, or the treads of open stairs."""
-    count = int(rng.integers(5, 25))
-    depth = log_uniform(rng, 5, 22)
-    gap = depth * log_uniform(rng, 0.5, 3)
+    count = int(log_uniform(rng, 4, 40))
+    depth = log_uniform(rng, 4, 30)
+    gap = depth * log_uniform(rng, 0.4, 4)
     per_board = _POINTS // count
     if rng.random() < 0.6:
         flat = rng.uniform(0, [per_board / depth, depth], (count, per_board, 2))
@@ -50,3 +50,16 @@ def _profiles(rng: np.random.Generator) -> Cloud:
     if rng.random() < 0.3:
         points, normals = add_relief(points, normals, gap, rng)
     return Cloud(points, normals)
+
+
+def _ground_under_strays(rng: np.random.Generator) -> Cloud:
+    """Strays tip the widest planes, and the ground then seems a sheet that stands on them."""
+    count = int(log_uniform(rng, 2000, _POINTS))
+    side = np.sqrt(count)
+    ground = rng.uniform(0, [side, side, 0], (count, 3))
+    up = np.tile(np.array([0, 0, 1], np.float32), (count, 1))
+    ground, normals = add_relief(ground, up, 3, rng) if rng.random() < 0.5 else (ground, up)
+    ground = rng.normal(ground, log_uniform(rng, 0.01, 0.5))
+    height = side * log_uniform(rng, 0.2, 5)
+    strays = rng.uniform([0, 0, -height / 3], [side, side, height], (int(log_uniform(rng, 2, 100)), 3))
+    return Cloud(np.vstack([ground, strays]), np.vstack([normals, np.zeros_like(strays)]))

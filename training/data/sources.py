@@ -67,7 +67,9 @@ def open_sources(folder: Path | None, scan_share: float, lookalike_share: float 
         kept, held_out = split(paths, folder)
         description = f"{len(kept)} meshes, and {len(held_out)} held out"
     training, validation = (_with_scans(_objects(each, sample), each, scan_share) for each in (kept, held_out))
-    return Sources(_with_lookalikes(training, lookalike_share), validation, description)
+    if lookalike_share:
+        training = _with_lookalikes(training, lookalike_share)
+    return Sources(training, validation, description)
 
 
 def _labelled_sources(folder: Path, files: list[LabelledFile]) -> Sources:
@@ -107,7 +109,7 @@ def _with_lookalikes(source: Source, share: float) -> Source:
     def draw(rng: np.random.Generator) -> tuple[str, Cloud]:
         return (LOOKALIKES, draw_lookalike(rng)) if rng.random() < share else source(rng)
 
-    return draw if share else source
+    return draw
 
 
 def _with_scans(source: Source, meshes: list[Path], share: float) -> Source:

@@ -12,7 +12,7 @@ from training.simulator.rays import row_dots, unit_rows
 
 _WAVES = 24
 _LEVEL = 0.85  # a surface whose normal has a greater z counts as ground
-_FORM_NEIGHBOURS = 40
+_FORM_NEIGHBOURS = 26
 _CREASE_COSINE = 0.25  # where faces meet more sharply than this, points keep their own normals
 _CREASE_SHARE = 0.1
 
