@@ -8,8 +8,8 @@ from training.task import Recipe, Task
 from training.ugd.task import UgdTask
 
 TASKS: dict[str, Task] = {
-    "pyramid": PyramidTask(shortcut_loss=0.02),
-    "pyramid-large": PyramidTask(shortcut_loss=0.01),
+    "pyramid": PyramidTask(shortcut_loss=0.2, polish_size=2),
+    "pyramid-large": PyramidTask(shortcut_loss=0, polish_size=3),
     "pff": PffTask(),
     "pff-refine": FieldTask(),
     "ugd": UgdTask(),

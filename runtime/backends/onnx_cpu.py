@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -43,8 +44,16 @@ class OnnxCpu:
     name = "onnxruntime"
 
     def __init__(self, graph: bytes) -> None:
-        self._session = onnx_session(graph, "CPUExecutionProvider")
-        self.tensor_names = TensorNames(
+        self._graph = graph
+
+    @cached_property
+    def _session(self) -> "InferenceSession":
+        """Made when it is first needed: an engine that has a quicker way never pays for the import."""
+        return onnx_session(self._graph, "CPUExecutionProvider")
+
+    @cached_property
+    def tensor_names(self) -> TensorNames:
+        return TensorNames(
             inputs=[each.name for each in self._session.get_inputs()],
             outputs=[each.name for each in self._session.get_outputs()],
         )

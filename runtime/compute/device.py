@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from runtime.compute.arrays import Array
 from runtime.compute.jit import inline, kernel
@@ -90,6 +91,10 @@ class Device(ABC):
     def download(self, array: Array) -> np.ndarray:
         return array
 
+    def table(self, rows: int, dtype: DTypeLike) -> Array:
+        """An empty array of sixteen columns, for `load_rows`."""
+        return self.xp.empty((rows, WIDTH), dtype)
+
     @abstractmethod
     def each(self, work: Work, count: int, *arguments: object, scratch: Scratch = NO_SCRATCH) -> None:
         """Run a body for `count` items, in no particular order."""
@@ -107,6 +112,9 @@ class Cpu(Device):
     name = "cpu"
     is_gpu = False
     xp = np
+
+    def table(self, rows: int, dtype: DTypeLike) -> Array:
+        return aligned(rows * WIDTH, dtype, np.empty).reshape(rows, WIDTH)
 
     def each(self, work: Work, count: int, *arguments: object, scratch: Scratch = NO_SCRATCH) -> None:
         def run(span: slice) -> None:

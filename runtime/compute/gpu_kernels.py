@@ -46,6 +46,16 @@ def _load_rows(table: Array, row: int) -> tuple[Number, ...]:
     return _load_columns(table[row])
 
 
+def _load_half_rows(table: Array, row: int) -> tuple[Number, ...]:
+    a = table[row]
+    return a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]
+
+
+def _scatter_rows(table: Array, row: int, columns: tuple[Number, ...]) -> None:
+    for i in range(len(columns)):
+        table[row, i] = columns[i]
+
+
 def _store_rows(table: Array, row: int, columns: tuple[Number, ...]) -> None:
     _store_columns(table, row * len(columns), 1, columns)
 
@@ -72,6 +82,8 @@ _FOR_ONE_LANE: dict[object, Callable[..., object]] = {
     lanes.store_columns: _store_columns,
     lanes.load_columns: _load_columns,
     lanes.load_rows: _load_rows,
+    lanes.load_half_rows: _load_half_rows,
+    lanes.scatter_rows: _scatter_rows,
     lanes.store_rows: _store_rows,
     lanes.counting_from: _counting_from,
     lanes.to_float32: _to_float32,

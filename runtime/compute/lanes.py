@@ -23,6 +23,7 @@ from runtime.compute.lane_type import INT32, INT64, WIDTH, Lanes, Values, broadc
 
 Definition = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, Values], ir.Value | None]]
 
+_HALF = WIDTH // 2
 _CACHE_LINE = 64  # bytes
 _AVX2_WORDS = 8  # of 32 bits, in a register
 
@@ -32,9 +33,9 @@ def padded(length: int) -> int:
     return (length + WIDTH - 1) // WIDTH * WIDTH
 
 
-def aligned(size: int, dtype: DTypeLike) -> Array:
-    """An array of zeros that starts on a cache line. Lanes that straddle two take twice as long to load."""
-    array = np.zeros(size + WIDTH, dtype)
+def aligned(size: int, dtype: DTypeLike, allocate: Callable[[int, DTypeLike], Array] = np.zeros) -> Array:
+    """An array that starts on a cache line. Lanes that straddle two take twice as long to load."""
+    array = allocate(size + WIDTH, dtype)
     bytes_to_next_line = -array.ctypes.data % _CACHE_LINE
     first = bytes_to_next_line // array.itemsize
     return array[first : first + size]
@@ -67,17 +68,24 @@ class _Memory:
 
     def __init__(self, context: BaseContext, builder: ir.IRBuilder, array_type: types.Array, array: ir.Value) -> None:
         self._builder = builder
-        self._data = context.make_array(array_type)(context, builder, array).data
-        self._vector = context.get_value_type(Lanes(array_type.dtype))
+        self._array = context.make_array(array_type)(context, builder, array)
+        self._item = context.get_value_type(array_type.dtype)
 
-    def load(self, index: ir.Value) -> ir.Value:
-        return self._builder.load(self._address(index, self._vector), align=1)
+    def load(self, index: ir.Value, items: int = WIDTH) -> ir.Value:
+        return self._builder.load(self._address(index, ir.VectorType(self._item, items)), align=1)
+
+    def row_starts(self, row_numbers: ir.Value, columns: ir.Value | None = None) -> Values:
+        """The flat index of each lane's row in a table. Arithmetic is quicker where the `columns` are a constant."""
+        builder = self._builder
+        columns = columns or builder.extract_value(self._array.shape, 1)
+        rows = (builder.zext(builder.extract_element(row_numbers, INT32(lane)), INT64) for lane in range(WIDTH))
+        return [builder.mul(row, columns) for row in rows]
 
     def store(self, index: ir.Value, vector: ir.Value) -> None:
         self._builder.store(vector, self._address(index, vector.type), align=1)
 
     def _address(self, index: ir.Value, vector: ir.VectorType) -> ir.Value:
-        return self._builder.bitcast(self._builder.gep(self._data, [index]), vector.as_pointer())
+        return self._builder.bitcast(self._builder.gep(self._array.data, [index]), vector.as_pointer())
 
 
 def _is_contiguous(array: types.Type) -> bool:
@@ -105,6 +113,18 @@ def store(_: Context, array: types.Array, start: types.Integer, lanes: types.Typ
         _Memory(context, builder, array, data).store(index, vector)
 
     return (types.none(array, types.intp, lanes), lower) if _is_contiguous(array) else None
+
+
+@intrinsic
+def load_repeated(_: Context, array: types.Array, index: types.Integer) -> Definition | None:
+    """The item at a flat index, in every lane."""
+    result = Lanes(array.dtype)
+
+    def lower(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        item = _Memory(context, builder, array, values[0]).load(values[1], items=1)
+        return shuffle(builder, item, item, [0] * WIDTH)
+
+    return (result(array, types.intp), lower) if _is_contiguous(array) else None
 
 
 @intrinsic
@@ -143,13 +163,42 @@ def load_rows(_: Context, table: types.Array, rows: Lanes) -> Definition | None:
     def lower(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
         data, row_numbers = values
         memory = _Memory(context, builder, table, data)
-        loaded = []
-        for lane in range(WIDTH):
-            row = builder.zext(builder.extract_element(row_numbers, INT32(lane)), INT64)
-            loaded.append(memory.load(builder.mul(row, INT64(WIDTH))))
+        loaded = [memory.load(start) for start in memory.row_starts(row_numbers, INT64(WIDTH))]
         return context.make_tuple(builder, result, _transposed(builder, loaded))
 
     return (result(table, rows), lower) if _is_contiguous(table) else None
+
+
+@intrinsic
+def load_half_rows(_: Context, table: types.Array, rows: Lanes) -> Definition | None:
+    """The first eight columns of sixteen rows of a table."""
+    result = types.UniTuple(Lanes(table.dtype), _HALF)
+
+    def lower(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> ir.Value:
+        data, row_numbers = values
+        memory = _Memory(context, builder, table, data)
+        halves = [memory.load(start, _HALF) for start in memory.row_starts(row_numbers)]
+        pairs = [shuffle(builder, halves[lane], halves[lane + _HALF], list(range(WIDTH))) for lane in range(_HALF)]
+        return context.make_tuple(builder, result, _transposed(builder, pairs))
+
+    return (result(table, rows), lower) if _is_contiguous(table) else None
+
+
+@intrinsic
+def scatter_rows(_: Context, table: types.Array, rows: Lanes, columns: types.UniTuple) -> Definition | None:
+    """Write up to eight columns into the beginnings of sixteen rows of a table."""
+
+    def lower(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> None:
+        data, row_numbers, tuple_of_columns = values
+        memory = _Memory(context, builder, table, data)
+        vectors = cgutils.unpack_tuple(builder, tuple_of_columns)
+        pairs = _transposed(builder, vectors + vectors[:1] * (_HALF - len(vectors)))
+        for lane, start in enumerate(memory.row_starts(row_numbers)):
+            pair = pairs[lane % _HALF]
+            first = lane // _HALF * _HALF
+            memory.store(start, shuffle(builder, pair, pair, list(range(first, first + len(vectors)))))
+
+    return (types.none(table, rows, columns), lower) if _is_contiguous(table) else None
 
 
 @intrinsic
@@ -167,13 +216,13 @@ def store_rows(_: Context, table: types.Array, first: types.Integer, columns: ty
 
 
 def _transposed(builder: ir.IRBuilder, rows: Values) -> Values:
-    """Four rounds, each swapping the off-diagonal blocks of one size."""
-    for size in (1, 2, 4, 8):
+    """Each round swaps the off-diagonal blocks of one size. Eight rows are two squares, side by side."""
+    for size in (1, 2, 4, 8) if len(rows) == WIDTH else (1, 2, 4):
         upper_order = [WIDTH + lane - size if lane & size else lane for lane in range(WIDTH)]
         lower_order = [WIDTH + lane if lane & size else lane + size for lane in range(WIDTH)]
         rows = [
             shuffle(builder, rows[row & ~size], rows[row | size], lower_order if row & size else upper_order)
-            for row in range(WIDTH)
+            for row in range(len(rows))
         ]
     return rows
 
@@ -262,5 +311,6 @@ def _conversion(instruction: str, dtype: types.Type) -> Callable[[Number], Numbe
 
 
 to_float32 = _conversion("fptrunc", types.float32)
+int_to_float32 = _conversion("sitofp", types.float32)
 bits_as_float32 = _conversion("bitcast", types.float32)
 float32_bits = _conversion("bitcast", types.int32)

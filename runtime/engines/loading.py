@@ -16,6 +16,7 @@ from runtime.backends.onnx_cuda import OnnxCuda
 from runtime.backends.parity import HALF_PRECISION
 from runtime.backends.plans import built_for, cached_plan, import_tensorrt
 from runtime.backends.tensorrt import TensorRt
+from runtime.compute.byte_lanes import has_byte_lanes
 from runtime.compute.device import CPU
 from runtime.compute.driver import gpu_extra
 from runtime.engines.base import Loaded
@@ -35,7 +36,10 @@ from runtime.engines.pff import engine as pff
 from runtime.engines.pff.dense import DensePffEngine
 from runtime.engines.pff.field import FIELD, AngleField
 from runtime.engines.plane import PlaneEngine
-from runtime.engines.pyramid import engine as pyramid
+from runtime.engines.pyramid.engine import PyramidEngine
+from runtime.engines.pyramid.graph import MOST_IN_A_BATCH
+from runtime.engines.pyramid.polish import POLISH, Polish
+from runtime.engines.pyramid.quantised import QUANTISED, QuantisedNetwork
 from runtime.engines.pyramid.shortcut import SHORTCUT, Shortcut
 from runtime.engines.shipped import QUALITY_ENGINE, SHIPPED, shipped_or_path
 from runtime.engines.ugd import engine as ugd
@@ -68,9 +72,10 @@ class Kind(NamedTuple):
     parts: tuple[Part, ...] = ()
 
 
+_PYRAMID = Kind(PyramidEngine, MOST_IN_A_BATCH, (Part("shortcut", SHORTCUT, Shortcut), Part("polish", POLISH, Polish)))
 KINDS = {
-    "pyramid": Kind(pyramid.PyramidEngine, pyramid.MOST_IN_A_BATCH, (Part("shortcut", SHORTCUT, Shortcut),)),
-    "pyramid-large": Kind(pyramid.PyramidEngine, pyramid.MOST_IN_A_BATCH, (Part("shortcut", SHORTCUT, Shortcut),)),
+    "pyramid": _PYRAMID,
+    "pyramid-large": _PYRAMID,
     "pff": Kind(pff.PffEngine, pff.MOST_IN_A_BATCH, (Part("field", FIELD, AngleField),)),
     "pff-dense": Kind(DensePffEngine, pff.MOST_IN_A_BATCH),
     "ugd": Kind(ugd.UgdEngine, ugd.MOST_IN_A_BATCH),
@@ -105,14 +110,14 @@ def build_engine(manifest: Manifest, backend: Backend, **parts: object) -> Any:
     return KINDS[manifest.kind].build(backend, **manifest.patch, **parts)
 
 
-def engine_in(folder: EngineFolder, backend: Backend) -> Any:
+def engine_in(folder: EngineFolder, backend: Backend, **further_parts: object) -> Any:
     """With the parts that lie beside the graph, on the active device."""
     parts = {
         part.argument: part.read(folder.read(part.file))
         for part in KINDS[folder.manifest.kind].parts
         if part.file in folder.manifest.files
     }
-    return build_engine(folder.manifest, backend, **parts)
+    return build_engine(folder.manifest, backend, **parts, **further_parts)
 
 
 def check_device(device: str) -> str:
@@ -129,17 +134,16 @@ def check_device(device: str) -> str:
 def load_engine(source: EngineFolder | PlaneEngine, device: str) -> Loaded:
     """A GPU is used only once it has given the CPU's answers on a sample."""
     device = check_device(device)
-    on_cpu = load_on_cpu(source)
     if device == "cpu":
-        return on_cpu
+        return load_on_cpu(source)
     try:
         with _gpu_lock:
-            return _first_to_agree(gpu_loaders(source), on_cpu)
+            return _first_to_agree(gpu_loaders(source), load_reference(source))
     except NoGpuError as error:
         if device == "cuda":
             raise EngineError(f"device cuda has no working back end. {error}. See plumbscan doctor") from error
         log.warning("running on the CPU. %s", error)
-        return on_cpu
+        return load_on_cpu(source)
 
 
 def _first_to_agree(loaders: dict[str, Callable[[], Loaded]], reference: Loaded) -> Loaded:
@@ -157,6 +161,16 @@ def _first_to_agree(loaders: dict[str, Callable[[], Loaded]], reference: Loaded)
 
 
 def load_on_cpu(source: EngineFolder | PlaneEngine) -> Loaded:
+    """In the quickest way that the folder and the processor allow."""
+    if isinstance(source, PlaneEngine) or QUANTISED not in source.manifest.files or not has_byte_lanes():
+        return load_reference(source)
+    quantised = QuantisedNetwork(source.read(QUANTISED))
+    with CPU.active():
+        return Loaded(engine_in(source, OnnxCpu(source.read(GRAPH)), quantised=quantised), CPU, quantised.name)
+
+
+def load_reference(source: EngineFolder | PlaneEngine) -> Loaded:
+    """On the CPU and in float32: what every other way of running it is compared with."""
     if isinstance(source, PlaneEngine):
         return Loaded(source, CPU, "numba")
     with CPU.active():

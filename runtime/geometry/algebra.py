@@ -6,7 +6,7 @@ import numpy as np
 
 from runtime.compute.arrays import Number, Vector
 from runtime.compute.jit import inline
-from runtime.compute.lanes import where
+from runtime.compute.lanes import bits_as_float32, float32_bits, where
 
 F = np.float32  # a bare literal would turn a GPU thread's arithmetic into float64
 
@@ -19,6 +19,18 @@ LINE = F(2e-6)
 """A neighbourhood is a line when its second variance is below this share of its first: float32 can tell no less."""
 
 _JACOBI_SWEEPS = 4
+_LOG2_E = F(math.log2(math.e))
+_ROUNDER = F(3 * 2**22 + 127)  # a sum with it has no fraction, and its last bits are a biased exponent
+
+
+@inline
+def exponential(x: Number) -> Number:
+    """Within 0.001%, for `x` between -80 and 80. Beyond, it stays at those bounds."""
+    power = min(max(x, F(-80)), F(80)) * _LOG2_E
+    rounded = power + _ROUNDER
+    f = power - (rounded - _ROUNDER)
+    two_to_the_f = F(1) + f * (F(0.6931242) + f * (F(0.2402224) + f * (F(0.0559064) + f * F(0.0096710))))
+    return two_to_the_f * bits_as_float32(float32_bits(rounded) * (1 << 23))
 
 
 @inline

@@ -8,13 +8,15 @@ from torch.nn import functional
 
 from runtime.engines.pyramid.fits import NEIGHBOURS
 from runtime.engines.pyramid.levels import LEVELS
-from runtime.engines.pyramid.tokens import FEATURES, SUMMARY_FEATURES, VOTE_FEATURES
+from runtime.engines.pyramid.tokens import BALLOTS, FEATURES, SUMMARY_FEATURES, VOTE_FEATURES
 
-_BALLOTS = 2 * LEVELS  # each level votes once with its smooth normals and once with its sharp ones
+TRUST_GAIN = 4
+NUDGE_GAIN = 0.25
+LOG_ERROR_OFFSET = -2
 # The head's outputs: a nudge to the normal, the logarithm of its expected error, and each ballot's share.
 _NUDGE = slice(0, 3)
 _LOG_ERROR = 3
-_SHARES = slice(4, 4 + _BALLOTS)
+_SHARES = slice(4, 4 + BALLOTS)
 _READINGS = 32  # channels that are drawn from the summary alone, such as the kind of instrument
 
 
@@ -73,9 +75,9 @@ class PyramidNet(nn.Module):
         self.context = _pointwise(channels + config.summary_channels, hidden)
         self.advise = _pointwise(hidden, channels)
         self.mix = _pointwise(channels, channels, per_level=True, bias=False)
-        self.trust = _pointwise(channels, _BALLOTS, bias=False)
+        self.trust = _pointwise(channels, BALLOTS, bias=False)
         self.weigh = _pointwise(hidden + channels, hidden)
-        self.weigh_ballots = _pointwise(VOTE_FEATURES * _BALLOTS, hidden, bias=False)
+        self.weigh_ballots = _pointwise(VOTE_FEATURES * BALLOTS, hidden, bias=False)
         self.head = nn.Sequential(nn.ReLU(), _pointwise(hidden, hidden), nn.ReLU(), _pointwise(hidden, _SHARES.stop))
 
     def forward(self, tokens: Tensor, summary: Tensor) -> tuple[Tensor, Tensor]:
@@ -90,16 +92,16 @@ class PyramidNet(nn.Module):
         ballots = self._ballots(tokens, informed)
 
         weighed = self.weigh(torch.cat([context, _pooled(informed)], 1))
-        weighed = weighed + self.weigh_ballots(2 * ballots.reshape(1, VOTE_FEATURES * _BALLOTS, 1, -1))
+        weighed = weighed + self.weigh_ballots(2 * ballots.reshape(1, VOTE_FEATURES * BALLOTS, 1, -1))
         out = self.head(weighed).float()[0, :, 0]
-        ballot_normals = ballots.reshape(_BALLOTS, VOTE_FEATURES, -1)[:, :3]
-        normal = (out[_SHARES].softmax(0)[:, None] * ballot_normals).sum(0) + 0.25 * out[_NUDGE]
-        return normal.T, (out[_LOG_ERROR] - 2).exp()
+        ballot_normals = ballots.reshape(BALLOTS, VOTE_FEATURES, -1)[:, :3]
+        normal = (out[_SHARES].softmax(0)[:, None] * ballot_normals).sum(0) + NUDGE_GAIN * out[_NUDGE]
+        return normal.T, (out[_LOG_ERROR] + LOG_ERROR_OFFSET).exp()
 
     def _ballots(self, tokens: Tensor, informed: Tensor) -> Tensor:
         """(LEVELS, 2, VOTE_FEATURES, 1, B): the mean of each level's votes of either kind, weighted by trust."""
         by_ballot = LEVELS, 2, -1, NEIGHBOURS, tokens.shape[3]
-        trust = (4 * self.trust(informed).float()).clamp(-30, 30).exp().reshape(by_ballot).contiguous()
+        trust = (TRUST_GAIN * self.trust(informed).float()).clamp(-30, 30).exp().reshape(by_ballot).contiguous()
         votes = tokens.reshape(LEVELS, FEATURES, NEIGHBOURS, -1)[:, : 2 * VOTE_FEATURES].reshape(by_ballot).contiguous()
         with torch.autocast(tokens.device.type, enabled=False):
             over_nodes = trust.new_ones(1, NEIGHBOURS)
@@ -125,9 +127,9 @@ class PyramidNet(nn.Module):
             "context": (hidden, torch.cat([channels, LEVELS * new.width + summary])),
             "advise": (channels, hidden),
             "mix": (channels, in_level),
-            "trust": (torch.arange(_BALLOTS), channels),
+            "trust": (torch.arange(BALLOTS), channels),
             "weigh": (hidden, torch.cat([hidden, new.hidden + channels])),
-            "weigh_ballots": (hidden, torch.arange(VOTE_FEATURES * _BALLOTS)),
+            "weigh_ballots": (hidden, torch.arange(VOTE_FEATURES * BALLOTS)),
             "head.1": (hidden, hidden),
             "head.3": (torch.arange(_SHARES.stop), hidden),
         }

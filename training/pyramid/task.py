@@ -1,6 +1,8 @@
 """The samples and the loss of the `pyramid` engines."""
 
 from collections.abc import Iterator
+from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,35 +10,48 @@ import torch
 from torch import Tensor, nn
 
 from runtime.compute.arrays import Float32s, Float64s, Ints
+from runtime.compute.byte_lanes import has_byte_lanes
 from runtime.compute.device import here
 from runtime.compute.threads import spans
-from runtime.engines.pyramid.engine import batch_size
+from runtime.engines.pyramid.engine import VERSION, PyramidEngine
 from runtime.engines.pyramid.fits import NEIGHBOURS
+from runtime.engines.pyramid.graph import batch_size
 from runtime.engines.pyramid.levels import ancestors_of
-from runtime.engines.pyramid.shortcut import SHORTCUT
+from runtime.engines.pyramid.polish import POLISH, known_to_the_polish
+from runtime.engines.pyramid.quantised import QUANTISED, QuantisedNetwork
+from runtime.engines.pyramid.shortcut import SHORTCUT, Shortcut
 from runtime.engines.pyramid.tokens import FEATURES, Patches, Pyramid, build_pyramid, describe
 from runtime.search import on_device
+from runtime.search.tree import build_tree
 from sdk.io.labelled import Cloud
-from training.data.sources import LOOKALIKES, Source
+from training.data.sources import Source
 from training.normal_task import NormalTask, error_loss, true_angles
 from training.optimiser import mixed_precision
 from training.pyramid.network import PyramidConfig, PyramidNet
+from training.pyramid.polish import fit_polish, polish_samples
+from training.pyramid.quantise import can_be_quantised, quantised
 from training.pyramid.shortcut import fit_shortcut, shortcut_inputs
 from training.task import Recipe, Samples
 
 _CANDIDATES = 4  # for each training sample
 _EVIDENCE_JITTER = 0.08  # keeps the network from knowing a cloud, or a quirk of the simulator, by exact figures
-_LEAST_STEPS_FOR_A_SHORTCUT = 3000
-_SHORTCUT_SAMPLES = 6000  # of each cloud
+_LEAST_STEPS_TO_FIT = 3000
+_RANGE_CLOUDS = 100
+# Of each cloud.
+_RANGE_SAMPLES = 400
+_SHORTCUT_SAMPLES = 3000
+_POLISH_SAMPLES = 3000
+_CLUMP = 3
 
 
 class PyramidTask(NormalTask):
     validation_samples = 1500
-    optional_files = (SHORTCUT,)
+    optional_files = (QUANTISED, SHORTCUT, POLISH)
 
-    def __init__(self, shortcut_loss: float) -> None:
-        """The shortcut may add so many degrees to the mean RMSE of objects, and of scans."""
+    def __init__(self, shortcut_loss: float, polish_size: int) -> None:
+        """Before the polish, the shortcut may add so many degrees to the mean RMSE of objects, and of scans."""
         self._shortcut_loss = shortcut_loss
+        self._polish_size = polish_size
 
     def network(self, config: dict[str, Any]) -> nn.Module:
         return PyramidNet(PyramidConfig(**config))
@@ -94,24 +109,64 @@ class PyramidTask(NormalTask):
         return (batch["weight"] * losses).mean()
 
     def fit(self, network: Any, source: Source, recipe: Recipe, device: str) -> tuple[dict[str, bytes], dict[str, Any]]:
-        """The shortcut, in up to five minutes of one core. A short run goes without."""
-        if recipe.steps < _LEAST_STEPS_FOR_A_SHORTCUT:
+        """What makes the engine quick, and its polish, in up to ten minutes of one core. A short run goes without."""
+        if recipe.steps < _LEAST_STEPS_TO_FIT:
             return {}, {}
+        network = deepcopy(network).cpu()
+        clouds = min(recipe.steps // 7, 750)
+        steps = min(2 * recipe.steps, 12_000)
+        files = {}
+        figures = {}
+        if can_be_quantised(network.config):
+            files[QUANTISED] = quantised(network, self._inputs_of_all_kinds(source, recipe))
+        if self._shortcut_loss:
+            draw = partial(self._shortcut_samples, network, source, recipe)
+            files[SHORTCUT], figures["shortcut"] = fit_shortcut(draw, clouds, steps, recipe, self._shortcut_loss)
+        draw = partial(_polish_samples, _drafting_engine(network, files), source)
+        files[POLISH], figures["polish"] = fit_polish(draw, clouds, steps, recipe, self._polish_size)
+        return files, figures
 
-        def draw(rng: np.random.Generator) -> tuple[str, Samples]:
-            category, cloud = source(rng)
-            while category == LOOKALIKES:  # they would make it sure of sheets that only the network can tell apart
-                category, cloud = source(rng)
-            samples = self.samples(cloud, _SHORTCUT_SAMPLES, rng, recipe, None)
-            samples = {name: values.to(device) for name, values in samples.items()}
-            with torch.no_grad(), mixed_precision(device):
-                answer, _ = network(*self.inputs(samples))
-            return category, {"inputs": shortcut_inputs(samples), "answer": answer, "truth": samples["truth"]}
+    def _inputs_of_all_kinds(self, source: Source, recipe: Recipe) -> Iterator[tuple[Tensor, ...]]:
+        for number in range(_RANGE_CLOUDS):
+            rng = np.random.default_rng([recipe.seed, 5, number])
+            yield self.inputs(self.samples(source(rng)[1], _RANGE_SAMPLES, rng, recipe, None))
 
-        clouds = min(recipe.steps // 7, 500)
-        steps = min(3 * recipe.steps, 12_000)
-        content, figures = fit_shortcut(draw, clouds, steps, recipe, self._shortcut_loss)
-        return {SHORTCUT: content}, {"shortcut": figures}
+    def _shortcut_samples(
+        self, network: PyramidNet, source: Source, recipe: Recipe, rng: np.random.Generator
+    ) -> tuple[str, Samples]:
+        category, cloud = source(rng)
+        samples = self.samples(cloud, _SHORTCUT_SAMPLES, rng, recipe, None)
+        with torch.no_grad(), mixed_precision("cpu"):
+            answer, expected = network(*self.inputs(samples))
+        teaching = {"answer": nn.functional.normalize(answer), "expected": expected}
+        return category, {"inputs": shortcut_inputs(samples), "truth": samples["truth"], **teaching}
+
+
+def _drafting_engine(network: PyramidNet, files: dict[str, bytes]) -> PyramidEngine:
+    @torch.no_grad()
+    def backend(*inputs: Float32s) -> list[Float32s]:
+        return [each.numpy() for each in network(*map(torch.from_numpy, inputs))]
+
+    return PyramidEngine(
+        backend,
+        Shortcut(files[SHORTCUT]) if SHORTCUT in files else None,
+        quantised=QuantisedNetwork(files[QUANTISED]) if QUANTISED in files and has_byte_lanes() else None,
+        version=VERSION,
+        views=network.config.views,
+    )
+
+
+def _polish_samples(engine: PyramidEngine, source: Source, rng: np.random.Generator) -> tuple[str, Samples]:
+    """Of small clumps of points, which share most of the drafts that they need."""
+    category, cloud = source(rng)
+    tree = build_tree(cloud.points)
+    pyramid = build_pyramid(tree)
+    truth = np.zeros((tree.size + 1, 3), np.float32)
+    truth[tree.slots] = cloud.normals
+    neighbours = pyramid.levels[0].neighbours
+    slots = np.unique(neighbours[rng.integers(tree.size, size=_POLISH_SAMPLES // _CLUMP), :_CLUMP])
+    drafts = engine.drafts(tree, pyramid, np.unique(neighbours[slots]), len(slots), lambda _: None)
+    return category, polish_samples(known_to_the_polish(pyramid, slots, drafts), truth[slots])
 
 
 def _patches(pyramid: Pyramid, slots: Ints, nodes: int) -> Iterator[Patches]:

@@ -89,7 +89,7 @@ def _tensor(direction: Vector, weight: Number) -> Tensor:
 
 
 @inline
-def _length(vector: Vector) -> Number:
+def length_of(vector: Vector) -> Number:
     return math.sqrt(dot(vector, vector) + _LEAST_LENGTH)
 
 
@@ -108,7 +108,7 @@ def _has_normal(plane: Plane) -> Number:
 @inline
 def _bend(lower: Plane, upper: Plane) -> Number:
     """How far the normal turns from one level to the next."""
-    return _spread_out(squashed(_length(cross(lower.smooth, upper.smooth)), F(0.15)) * _has_normal(lower))
+    return _spread_out(squashed(length_of(cross(lower.smooth, upper.smooth)), F(0.15)) * _has_normal(lower))
 
 
 @per_lanes
@@ -122,7 +122,7 @@ def _measure(start: int, scratch: Scratch, levels: Levels, chains: Int32s, each_
     level3 = load_planes(levels[3].planes, load(chains, 3 * count + start))
 
     farthest = offset(load_rows(finest, load(scratch.ints, (NEIGHBOURS - 1) * WIDTH)), point.position)
-    shrink = F(1) / _length(farthest)
+    shrink = F(1) / length_of(farthest)
     first = scaled(offset(load_rows(finest, load(scratch.ints, WIDTH)), point.position), shrink)
     second = scaled(offset(load_rows(finest, load(scratch.ints, 2 * WIDTH)), point.position), shrink)
     third = scaled(offset(load_rows(finest, load(scratch.ints, 3 * WIDTH)), point.position), shrink)
@@ -130,13 +130,13 @@ def _measure(start: int, scratch: Scratch, levels: Levels, chains: Int32s, each_
 
     # In a row, the two nearest points lie opposite each other, and what is left of their sum is noise along the beam.
     kink = plus(first, second, F(1))
-    kink_share = _length(kink) / (_length(first) + _length(second))
+    kink_share = length_of(kink) / (length_of(first) + length_of(second))
     in_row = max(F(1) - F(1.5) * kink_share, F(0)) * squashed(kink_share, F(0.003))
-    lopsidedness = _length(plus(plus(kink, third, F(1)), fourth, F(1))) * F(0.5)
+    lopsidedness = length_of(plus(plus(kink, third, F(1)), fourth, F(1))) * F(0.5)
 
     textures = (
-        _spread_out(_length(first) * F(1.5)),
-        _spread_out(_length(fourth)),
+        _spread_out(length_of(first) * F(1.5)),
+        _spread_out(length_of(fourth)),
         _spread_out(kink_share),
         _spread_out(lopsidedness),
         _spread_out(squashed(point.roughness, F(0.03))),
@@ -152,8 +152,8 @@ def _measure(start: int, scratch: Scratch, levels: Levels, chains: Int32s, each_
         _bend(level1, level2),
         _bend(level2, level3),
     )
-    rows = _tensor(scaled(first, F(1) / _length(first)), F(3))
-    beams = _tensor(scaled(kink, F(1) / _length(kink)), F(4) * in_row)
+    rows = _tensor(scaled(first, F(1) / length_of(first)), F(3))
+    beams = _tensor(scaled(kink, F(1) / length_of(kink)), F(4) * in_row)
     facets = _tensor(point.sharp, F(3) * _has_normal(point))  # steps in depth all face the camera
     store_rows(each_point.textures, start, textures)
     store_rows(each_point.directions, start, rows + beams + facets + (_spread_out(math.sqrt(level3.thickness)),))

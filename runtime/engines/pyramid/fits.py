@@ -65,7 +65,7 @@ _PATCH_COLUMNS = 4  # a neighbour's offset from the node over the radius, and it
 
 def fit_nodes(cells: Float32s, neighbours: Int32s) -> Float32s:
     """A row of planes for each row of `neighbours`, whose length is a multiple of the lane width."""
-    planes = here().xp.empty((len(neighbours), COLUMNS), F)
+    planes = here().table(len(neighbours), F)
     scratch = Scratch(floats=_PATCH_COLUMNS * NEIGHBOURS, ints=NEIGHBOURS)
     here().each(_fit, len(neighbours), cells, neighbours, planes, scratch=scratch)
     return planes

@@ -20,6 +20,7 @@ from runtime.search.tree import Tree, position, scramble
 LEVELS = 5
 MIDDLE = 2
 """The level whose neighbourhoods hold about 256 points."""
+PROBED_EVERY = 16
 _MERGED = 4
 _TOO_FAR = 8.0  # a node this many of a seed's own radii away would drag the cell off its surface, so it stays apart
 
@@ -66,6 +67,11 @@ def ancestors_of(levels: Levels, slots: Ints) -> Int32s:
     return here().xp.stack(chain)
 
 
+def is_probe(finest: Level) -> Bools:
+    """Marks a sample of the points, which is the same in any tiling."""
+    return finest.hashes & (PROBED_EVERY - 1) == 0
+
+
 def middle_to_top(levels: Levels) -> Int32s:
     """The top ancestor of each node of the MIDDLE level."""
     return levels[MIDDLE + 1].parents[levels[MIDDLE].parents]
@@ -83,21 +89,24 @@ def regional_means(levels: Levels, values: Array) -> Float64s:
 
 
 def in_whole_lanes(ancestors: Int32s) -> Int32s:
-    """Padded with the first node of each level, for a kernel that takes a lane's width of points at a time."""
-    chains = here().xp.zeros((LEVELS, padded(ancestors.shape[1])), np.int32)
-    chains[:, : ancestors.shape[1]] = ancestors
+    """Padded by repeating the last point, for a kernel that takes a lane's width of points at a time."""
+    count = ancestors.shape[1]
+    chains = here().xp.empty((LEVELS, padded(count)), np.int32)
+    chains[:, :count] = ancestors
+    chains[:, count:] = ancestors[:, count - 1 : count]
     return chains
 
 
 def _single_cells(tree: Tree) -> Float32s:
-    cells = here().xp.empty((tree.size, COLUMNS), F)
+    cells = here().table(tree.size, F)
     here().each(_place, tree.size, tree.xyz, cells)
     return cells
 
 
 def _neighbour_lists(tree: Tree) -> Int32s:
     """Padded to whole lanes, and where a level is small, by repeating its farthest node."""
-    lists = here().xp.zeros((padded(tree.size), NEIGHBOURS), np.int32)
+    lists = here().table(padded(tree.size), np.int32)
+    lists[tree.size :] = 0
     k = min(NEIGHBOURS, tree.size)
     on_device.neighbour_lists(tree, k, lists[: tree.size, :k])
     lists[:, k:] = lists[:, k - 1 : k]

@@ -11,7 +11,15 @@ from runtime.compute.arrays import Bools, Float32s, Slots
 from runtime.compute.device import here
 from runtime.engines.base import RAW_ERROR
 from runtime.engines.pyramid.fits import ASPECT, POSITION_COLUMNS, SHARP, SMOOTH, THICKNESS
-from runtime.engines.pyramid.levels import MIDDLE, Levels, ancestors_of, middle_to_top, regional_means
+from runtime.engines.pyramid.levels import (
+    MIDDLE,
+    PROBED_EVERY,
+    Levels,
+    ancestors_of,
+    is_probe,
+    middle_to_top,
+    regional_means,
+)
 from runtime.search import on_device
 from runtime.search.tree import Tree
 
@@ -22,7 +30,6 @@ _STREAK = 0.05  # or if its width over its length is less
 _STANDING = 0.6  # a sheet stands on a surface if the cosine between their normals is less
 _LEAST_STANDING_SHARE = 0.15
 _LEAST_REJECTED_SHARE = 0.15
-_PROBED_EVERY = 16
 
 
 def choose_probes(levels: Levels) -> Slots:
@@ -37,7 +44,7 @@ def choose_probes(levels: Levels) -> Slots:
     is_suspect = regional_means(levels, is_standing) > _LEAST_STANDING_SHARE
     if len(levels[_COARSE].hashes) < _FEWEST_CELLS or not is_suspect.any():
         return xp.empty(0, np.int32)
-    sample = xp.flatnonzero(levels[0].hashes % _PROBED_EVERY == 0).astype(np.int32)
+    sample = xp.flatnonzero(is_probe(levels[0])).astype(np.int32)
     return sample[is_suspect[ancestors_of(levels, sample)[MIDDLE]]]
 
 
@@ -50,7 +57,7 @@ def find_repeats(levels: Levels, slots: Slots, probes: Slots, predictions: Float
     is_rejected = normals.any(1) & _stands(levels[MIDDLE].planes[nodes], normals)
     rejected = regional_means(levels, xp.bincount(nodes, is_rejected.astype(np.float64), count))
     points = regional_means(levels, xp.bincount(levels[1].parents[levels[0].parents], minlength=count))
-    is_in_region = rejected * _PROBED_EVERY > _LEAST_REJECTED_SHARE * points
+    is_in_region = rejected * PROBED_EVERY > _LEAST_REJECTED_SHARE * points
     return is_in_region[ancestors_of(levels, slots)[MIDDLE]]
 
 

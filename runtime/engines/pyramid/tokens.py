@@ -6,7 +6,7 @@ from typing import NamedTuple
 from runtime.compute.arrays import Float32s, Int32s
 from runtime.compute.device import Scratch, here, per_lanes
 from runtime.compute.jit import inline
-from runtime.compute.lanes import WIDTH, load, load_rows, store, store_columns, where
+from runtime.compute.lanes import WIDTH, load, load_half_rows, load_rows, store, store_columns, where
 from runtime.engines.pyramid.evidence import (
     DIRECTION_LEVEL,
     EVIDENCE_FEATURES,
@@ -17,7 +17,7 @@ from runtime.engines.pyramid.evidence import (
     gather_evidence,
     texture_features,
 )
-from runtime.engines.pyramid.fits import COLUMNS, NEIGHBOURS, Plane, load_planes, offset, squashed
+from runtime.engines.pyramid.fits import NEIGHBOURS, Plane, Row, load_planes, offset, squashed
 from runtime.engines.pyramid.levels import LEVELS, Level, Levels, build_levels, in_whole_lanes
 from runtime.geometry.algebra import F, Number, Vector, dot, eigen, plus, plus_outer, scaled, signed_like
 from runtime.search.tree import Tree
@@ -28,6 +28,8 @@ FEATURES = 16
 """Of a token. It begins with two votes: those of the node's smooth plane and of its sharp one."""
 VOTE_FEATURES = 4
 """A normal, and how far that plane passes from the point."""
+BALLOTS = 2 * LEVELS
+"""Each level votes once with its smooth normals and once with its sharp ones."""
 SUMMARY_FEATURES = FEATURES + EVIDENCE_FEATURES
 """The point's own features come first, and a network of version 1 reads only those."""
 
@@ -35,7 +37,18 @@ SUMMARY_FEATURES = FEATURES + EVIDENCE_FEATURES
 _LEVEL_WEIGHTS = tuple(map(F, (0.8, 1, 0.9, 0.7, 0.2)))
 _NODE_WEIGHTS = tuple(map(F, (1, 0.2, 0.2, 0.2)))
 
+OUTLOOK_SCRATCH = Scratch(floats=LEVELS, ints=LEVELS * NEIGHBOURS)
+"""The first rows of a kernel's scratch, in which `look_around` leaves each level's radius and nodes."""
+
 Features = tuple[Number, ...]
+
+
+class Outlook(NamedTuple):
+    """What all of a point's tokens are relative to."""
+
+    point: Plane
+    frame: Frame
+    shares: Vector  # of the variance of the normals that the frame was drawn from
 
 
 class Pyramid(NamedTuple):
@@ -73,8 +86,7 @@ def describe(pyramid: Pyramid, ancestors: Int32s, nodes: int = NEIGHBOURS) -> Pa
         summary=xp.empty((1, SUMMARY_FEATURES, 1, size), F),
         frames=xp.empty((3, 3, size), F),
     )
-    scratch = Scratch(floats=LEVELS, ints=LEVELS * NEIGHBOURS)
-    here().each(_describe, size, pyramid.levels, pyramid.evidence, chains, nodes, patches, scratch=scratch)
+    here().each(_describe, size, *pyramid, chains, nodes, patches, scratch=OUTLOOK_SCRATCH)
     return patches
 
 
@@ -82,6 +94,11 @@ def describe(pyramid: Pyramid, ancestors: Int32s, nodes: int = NEIGHBOURS) -> Pa
 def _node(levels: Levels, lists: Int32s, level: int, j: int) -> Plane:
     """The planes of the j-th node around the point's ancestor on a level."""
     return load_planes(levels[level].planes, load(lists, (level * NEIGHBOURS + j) * WIDTH))
+
+
+@inline
+def _position(levels: Levels, lists: Int32s, level: int, j: int) -> Row:
+    return load_half_rows(levels[level].planes, load(lists, (level * NEIGHBOURS + j) * WIDTH))
 
 
 @inline
@@ -100,9 +117,9 @@ def _frame(levels: Levels, point: Plane, lists: Int32s, radii: Float32s) -> tupl
     towards_planes = (zero, zero, zero)
     radius = zero + F(1e-15)
     for level in range(LEVELS):
-        ancestor = _node(levels, lists, level, 0)
-        reach = offset(_node(levels, lists, level, NEIGHBOURS - 1).position, ancestor.position)
-        drift = offset(ancestor.position, point.position)
+        ancestor = _position(levels, lists, level, 0)
+        reach = offset(_position(levels, lists, level, NEIGHBOURS - 1), ancestor)
+        drift = offset(ancestor, point.position)
         radius = max(radius, math.sqrt(dot(reach, reach) + dot(drift, drift)))
         store(radii, level * WIDTH, radius)
         shrink = F(1) / radius
@@ -135,7 +152,7 @@ def _votes(node: Plane, at: Vector, frame: Frame, shrink: Number) -> tuple[Vecto
 
 
 @inline
-def _shape(node: Plane) -> Vector:
+def shape_of(node: Plane) -> Vector:
     """Thickness, aspect and roughness, each brought to about -1.5 to 1.5."""
     return (
         math.sqrt(node.thickness) * F(3) - F(1.5),
@@ -150,7 +167,7 @@ def _token(node: Plane, point: Plane, frame: Frame, shrink: Number) -> Features:
     smooth, smooth_miss, sharp, sharp_miss = _votes(node, at, frame, shrink)
     distance = math.sqrt(dot(at, at)) * F(3) - F(2)
     place = (*scaled(at, F(2)), squashed(at[2], F(0.05)))
-    return (*smooth, smooth_miss, *sharp, sharp_miss, *place, *_shape(node), distance)
+    return (*smooth, smooth_miss, *sharp, sharp_miss, *place, *shape_of(node), distance)
 
 
 @inline
@@ -167,31 +184,45 @@ def _own_features(point: Plane, frame: Frame, shares: Vector, radii: Float32s) -
     # The point's own normals, magnified: on clean data the answer is usually very near one of them.
     knee = F(0.1)
     tilts = squashed(smooth[0], knee), squashed(smooth[1], knee), squashed(sharp[0], knee), squashed(sharp[1], knee)
-    return (*growth, *disagreement, *tilts, smooth_miss, sharp[0], sharp[1], *_shape(point))
+    return (*growth, *disagreement, *tilts, smooth_miss, sharp[0], sharp[1], *shape_of(point))
+
+
+@inline
+def look_around(levels: Levels, chains: Int32s, start: int, scratch: Scratch) -> Outlook:
+    """For the points from the column `start` of some (LEVELS, B) ancestors on."""
+    for level in range(LEVELS):
+        around = load_rows(levels[level].neighbours, load(chains, level * chains.shape[1] + start))
+        store_columns(scratch.ints, level * NEIGHBOURS * WIDTH, WIDTH, around)
+    point = load_planes(levels[0].planes, load(chains, start))
+    frame, shares = _frame(levels, point, scratch.ints, scratch.floats)
+    return Outlook(point, frame, shares)
+
+
+@inline
+def token_of(levels: Levels, outlook: Outlook, scratch: Scratch, level: int, j: int) -> Features:
+    shrink = F(1) / load(scratch.floats, level * WIDTH)
+    return _token(_node(levels, scratch.ints, level, j), outlook.point, outlook.frame, shrink)
+
+
+@inline
+def summary_of(evidence: Evidence, chains: Int32s, start: int, outlook: Outlook, scratch: Scratch) -> Features:
+    size = chains.shape[1]
+    own = _own_features(outlook.point, outlook.frame, outlook.shares, scratch.floats)
+    textures = texture_features(evidence, load(chains, TEXTURE_LEVEL * size + start))
+    directions = direction_features(evidence, load(chains, DIRECTION_LEVEL * size + start), outlook.frame)
+    return own + textures + directions
 
 
 @per_lanes
 def _describe(
     start: int, scratch: Scratch, levels: Levels, evidence: Evidence, chains: Int32s, nodes: int, patches: Patches
 ) -> None:
-    radii = scratch.floats
-    lists = scratch.ints
     size = chains.shape[1]
+    outlook = look_around(levels, chains, start, scratch)
+    x, y, z = outlook.frame
+    store_columns(patches.frames, start, size, x + y + z)
     for level in range(LEVELS):
-        around = load_rows(levels[level].neighbours, load(chains, level * size + start))
-        store_columns(lists, level * NEIGHBOURS * WIDTH, WIDTH, around)
-    point = load_planes(levels[0].planes, load(chains, start))
-    frame, shares = _frame(levels, point, lists, radii)
-    store_columns(patches.frames, start, size, frame[0] + frame[1] + frame[2])
-
-    for level in range(LEVELS):
-        shrink = F(1) / load(radii, level * WIDTH)
         for j in range(nodes):
-            token = _token(_node(levels, lists, level, j), point, frame, shrink)
+            token = token_of(levels, outlook, scratch, level, j)
             store_columns(patches.tokens, (level * FEATURES * nodes + j) * size + start, nodes * size, token)
-
-    textures = texture_features(evidence, load(chains, TEXTURE_LEVEL * size + start))
-    directions = direction_features(evidence, load(chains, DIRECTION_LEVEL * size + start), frame)
-    store_columns(patches.summary, start, size, _own_features(point, frame, shares, radii))
-    store_columns(patches.summary, FEATURES * size + start, size, textures)
-    store_columns(patches.summary, (FEATURES + COLUMNS) * size + start, size, directions)
+    store_columns(patches.summary, start, size, summary_of(evidence, chains, start, outlook, scratch))
