@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar, cast
@@ -14,6 +15,7 @@ from sdk.io import evidence, geodesy
 from sdk.io.crs import DeclaredUnits, Globe, parse_definition
 from sdk.io.evidence import Evidence
 from sdk.io.lengths import exact_length, length_name
+from sdk.io.rows import Records
 from sdk.io.source import Source
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ Matrix = tuple[tuple[float, ...], ...]
 Normals = TypeVar("Normals", Float32s, Float64s, Floats)
 
 _IDENTITY: Matrix = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
-_SAMPLE_POINTS = 10_000
+SAMPLE_POINTS = 10_000
 _PASS_POINTS = 200_000
 _WIDEST_TILE_METRES = 300_000
 _WIDEST_TILE_TURNS = 3 / 360
@@ -131,12 +133,13 @@ def _transformer_to_wgs84(wkt: str) -> pyproj.Transformer | None:
         return None
 
 
-def frame_of(source: Source) -> Frame:
+def frame_of(source: Source, chunks: Iterable[Records] | None = None) -> Frame:
     """The frame of a file, from what it or the user declares and from where its points lie.
 
+    `chunks` are its records, if they have been read.
     Raises InputError if the coordinates could as well be degrees as metres, or cannot be what the user says.
     """
-    sample = _first_points(source)
+    sample = _first_points(source, chunks or source.chunks(SAMPLE_POINTS))
     declared = source.declared_units()
     units, corrections = _believed_units(source, declared, sample)
     crs = _crs_for(units, source.crs())
@@ -158,19 +161,19 @@ def frame_of(source: Source) -> Frame:
     return _in_lengths(frame, crs, place)
 
 
-def _first_points(source: Source) -> Points:
+def _first_points(source: Source, chunks: Iterable[Records]) -> Points:
     """Some that have a position. Those of a stray first record alone would not do."""
     found = np.empty((0, 3))
-    for records in source.chunks(_SAMPLE_POINTS):
+    for records in chunks:
         found = np.concatenate([found, _finite(source.coordinates(records))])
-        if len(found) >= _SAMPLE_POINTS // 2:
+        if len(found) >= SAMPLE_POINTS // 2:
             break
     return found
 
 
 def _spread_points(source: Source) -> Points:
     """A sample of the whole file, which takes a pass over it."""
-    step = max(1, source.count // _SAMPLE_POINTS)
+    step = max(1, source.count // SAMPLE_POINTS)
     return np.concatenate([_finite(source.coordinates(records[::step])) for records in source.chunks(_PASS_POINTS)])
 
 

@@ -115,6 +115,8 @@ class Source(ABC):
     @property
     def is_corrected(self) -> bool:
         """Whether the user gave a CRS or units that are not the file's own."""
+        if not (self.options.crs or self.options.units):
+            return False
         given = self.options.parsed_crs()
         stated = self._stated_crs()
         has_other_crs = given is not None and not (stated and given in (stated, stated.to_2d()))

@@ -49,6 +49,7 @@ class NormalsResult(Result):
 class NormalsJob(Job[NormalsResult]):
     tag = "normals"
     result_type = NormalsResult
+    shares_blocks = True
     most_sharing_points = _MOST_SHARING_POINTS
 
     def __init__(
@@ -125,9 +126,12 @@ class NormalsJob(Job[NormalsResult]):
     def decide(self, sample: Evidence | None) -> Finding:
         return sample.weighed() if sample else Finding()
 
-    def run(self, blocks: Blocks, tile: Tile) -> None:
+    def begin(self, tile: Tile) -> None:
         tile.figures.update(engine=self._model.name, device=self._model.device, backend=self._model.backend)
-        orienter = tile.state["orienter"] = Orienter(self._orientation, tile.decision, tile.cloud.frame)
+        tile.state["orienter"] = Orienter(self._orientation, tile.decision, tile.cloud.frame)
+
+    def run(self, blocks: Blocks, tile: Tile) -> None:
+        orienter: Orienter = tile.state["orienter"]
         advance = tile.counter("estimating")
         for block in blocks:
             if block.wanted_count:

@@ -22,7 +22,7 @@ from sdk.quality.standards.request import Request
 from sdk.quality.survey.gaps import with_gaps
 from sdk.quality.survey.line_files import with_line_files
 from sdk.quality.versions import Comparison, Judge
-from sdk.tiles import RunOptions, run_tiles
+from sdk.tiles import RunOptions, Tile, run_tiles
 from sdk.tiles.cloud import CloudLike, PathLike, open_cloud
 from sdk.tiles.finding import Inputs
 from sdk.tiles.memory import parse_memory
@@ -94,7 +94,7 @@ class QualityScorer:
             path, spec, checkpoints, survey_error, rasters, overwrite=overwrite, other_inputs=areas.files
         )
         job = self._job(ugd, limits, areas, request)
-        report = run_tile(job, open_cloud(cloud, self._options.reading), None, self._options, progress)
+        report = run_tile(job, Tile(open_cloud(cloud, self._options.reading), progress), None, self._options)
         report = (limits or QualityLimits()).judge(with_gaps([report], areas)[0])
         return request.judge(report, is_whole_delivery=True) if request else report
 

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from runtime.atomic import make_folder, remove_leftovers, scratch_folder
+from runtime.compute.threads import thread_count
 from runtime.errors import InputError, PlumbscanError
 from sdk.io.faults import OutsideBounds
 from sdk.io.locations import Location, LocationLike, check_output, located, stamp
 from sdk.io.remote.pipe import Pipe
 from sdk.io.remote.url import Url
-from sdk.tiles import ledger, tasks
+from sdk.tiles import bundles, ledger, tasks
 from sdk.tiles.borders import Border, BorderFile, Rectangle
 from sdk.tiles.finding import Inputs, find_tiles, name_outputs, real_path
 from sdk.tiles.footprint import Footprint, groups_of, neighbours_of
 from sdk.tiles.job import Decision, Job, R
+from sdk.tiles.memory import shared_among
 from sdk.tiles.progress import Progress, counter
 from sdk.tiles.tile import RunOptions
 from sdk.tiles.workers import run_each, side_by_side
@@ -81,6 +85,7 @@ class _Member:
     footprint: Footprint | None = None
     border: BorderFile | None = None  # once this run has written it
     neighbours: list[_Member] = field(default_factory=list)
+    bundle: list[_Member] = field(default_factory=list)  # that it is worked on together with, itself included
     group_key: str = ""  # of all the tiles that it shares a decision with, if it does
     decision: Decision | None = None
     decision_key: str = ""
@@ -110,13 +115,13 @@ class _Batch(Generic[R]):
         self._is_survey = bool(job.halo) and job.crosses_tiles and len(paths) > 1
         self._at_once = 1
         self._options = options
+        self._budget = self._free_memory = options.memory
         self._open_clouds = None
         if client is None:
             reserved = int(_MEMORY_FOR_OPEN_TILES * options.memory) if self._is_survey else 0
             self._open_clouds = tasks.OpenClouds(reserved)
-            memory = options.memory - reserved
-            self._at_once, memory = side_by_side(paths, memory, job.large_tiles_at_once, job.bytes_per_point)
-            self._options = replace(options, memory=memory)
+            self._free_memory -= reserved
+            self._share_memory(*side_by_side(paths, self._free_memory, job.large_tiles_at_once, job.bytes_per_point))
         self._scratch = Path(tempfile.gettempdir())
 
     def results(self) -> Generator[R, None, None]:
@@ -129,19 +134,22 @@ class _Batch(Generic[R]):
                 groups = self._find_neighbours()
                 self._warn_if_long()
                 for group in groups:
-                    self._decide(group)
+                    if self._job.needs_sample:
+                        self._decide(group)
+                    if self._job.shares_blocks:
+                        self._bundle(group)
             recalled = {member: self._recalled(member) for member in self._members if not member.error}
             due = [member for member, result in recalled.items() if result is None and self._may_write(member)]
+            sets = list({id(each): each for each in (member.bundle or [member] for member in due)}.values())
             if self._is_survey:
-                self._write_borders(due)
-            due = [member for member in due if not member.error]
-
-            has_one_at_a_time = self._client is None and self._at_once == 1
-            run = partial(tasks.run, progress=self._progress if has_one_at_a_time else None, warn=not self._is_survey)
-            outcomes = stack.enter_context(closing(self._each(run, due)))
+                self._write_borders([member for each in sets for member in each])
+            finished = stack.enter_context(closing(self._run(sets, {member for member in due if not member.error})))
+            outcomes: dict[_Member, R | PlumbscanError | None] = {**recalled}
             advance = counter(self._progress, "tiles", len(self._members))
             for member in self._members:
-                result = self._result(member, None if member.error else recalled[member] or next(outcomes))
+                while not member.error and outcomes[member] is None:
+                    outcomes.update(next(finished))
+                result = self._result(member, None if member.error else outcomes.pop(member))
                 if not member.is_outside:
                     yield result
                 advance(1)
@@ -163,7 +171,7 @@ class _Batch(Generic[R]):
             member.entry.footprint = dict(vars(measured.footprint)) if measured else None
 
     def _find_neighbours(self) -> list[list[_Member]]:
-        """Returns the groups of tiles that are to share a decision."""
+        """Returns the groups of tiles that are to share a decision, or may share blocks."""
         placed = {
             member: Footprint(**member.entry.footprint)
             for member in self._members
@@ -174,11 +182,12 @@ class _Batch(Generic[R]):
         for member, indices in zip(members, neighbours, strict=True):
             member.footprint = placed[member]
             member.neighbours = [members[index] for index in indices]
-        groups = groups_of(neighbours) if self._job.needs_sample else []
+        groups = groups_of(neighbours) if self._job.needs_sample or self._job.shares_blocks else []
+        most_points = self._job.most_sharing_points if self._job.needs_sample else math.inf
         return [
             [members[index] for index in group]
             for group in groups
-            if len(group) > 1 and sum(placed[members[index]].count for index in group) <= self._job.most_sharing_points
+            if len(group) > 1 and sum(placed[members[index]].count for index in group) <= most_points
         ]
 
     def _warn_if_long(self) -> None:
@@ -206,6 +215,40 @@ class _Batch(Generic[R]):
             member.decision_key = ledger.key_of(decision)
             if member.entry_path and self._recalled(member):  # the group has changed, but not for this tile
                 ledger.write_entry(member.entry_path, replace(member.entry, group=group_key))
+
+    def _bundle(self, group: Sequence[_Member]) -> None:
+        placed = {member: member.footprint for member in group if member.footprint}
+        members = list(placed)
+        for indices in bundles.bundled(list(placed.values()), self._budget, self._job.bytes_per_point):
+            bundle = [members[index] for index in indices]
+            for member in bundle:
+                member.bundle = bundle
+
+    def _run(
+        self, sets: Sequence[Sequence[_Member]], due: set[_Member]
+    ) -> Generator[dict[_Member, R | PlumbscanError], None, None]:
+        """Yields the outcomes of each bundle's due tiles."""
+        sets = [[member for member in each if not member.is_unreadable] for each in sets if not due.isdisjoint(each)]
+        if self._client is None and any(len(each) > 1 for each in sets):
+            self._share_memory(*shared_among(self._free_memory, min(bundles.AT_ONCE, thread_count(), len(sets)), 1))
+        has_one_at_a_time = self._client is None and self._at_once == 1
+        run = partial(bundles.run, progress=self._progress if has_one_at_a_time else None, warn=not self._is_survey)
+        work = [self._bundle_task(members, due) for members in sets]
+        with closing(run_each(run, work, self._client, self._at_once)) as outcomes:
+            for members, outcome in zip(sets, outcomes, strict=True):
+                done = [member for member in members if member in due]
+                yield dict(zip(done, outcome if isinstance(outcome, list) else repeat(outcome), strict=False))
+
+    def _bundle_task(self, members: Sequence[_Member], due: set[_Member]) -> bundles.Bundle:
+        return bundles.Bundle(
+            due=[self._task(member) for member in members if member in due],
+            finished=[self._task(member) for member in members if member not in due],
+            borders=list(self._borders(members)) if len(members) > 1 else [],
+        )
+
+    def _share_memory(self, at_once: int, memory_each: int) -> None:
+        self._at_once = at_once
+        self._options = replace(self._options, memory=memory_each)
 
     def _job_key(self, member: _Member) -> str:
         return ledger.key_of(member.key, sorted(neighbour.key for neighbour in member.neighbours), member.decision_key)
@@ -268,7 +311,7 @@ class _Batch(Generic[R]):
             path=member.path,
             output=member.output,
             border_file=self._scratch / f"{member.key}.border",
-            borders=list(self._borders(member)),
+            borders=list(self._borders([member])),
             entry_path=member.entry_path,
             entry=replace(entry, group=member.group_key, decision=member.decision_key),
             decision=member.decision,
@@ -276,16 +319,21 @@ class _Batch(Generic[R]):
         )
         return task.with_absolute_paths() if self._client else task
 
-    def _borders(self, member: _Member) -> Iterator[Border]:
-        for neighbour in member.neighbours:
-            if member.footprint and neighbour.footprint and neighbour.border:
+    def _borders(self, members: Sequence[_Member]) -> Iterator[Border]:
+        """What some tiles need of those around them."""
+        footprints = [member.footprint for member in members if member.footprint]
+        around = dict.fromkeys(neighbour for member in members for neighbour in member.neighbours)
+        inside = set(members)
+        box = Rectangle.around(footprints) if footprints else None
+        for neighbour in around:
+            if box and neighbour not in inside and neighbour.footprint and neighbour.border:
                 reach = neighbour.footprint.reach
                 worked_reach = reach * (self._job.worked_halo / self._job.halo) ** 0.5
                 yield Border(
                     tile=neighbour.path,
                     file=neighbour.border,
-                    needed=Rectangle.around(member.footprint, reach),
-                    worked=Rectangle.around(member.footprint, worked_reach) if worked_reach else None,
+                    needed=box.widened(reach),
+                    worked=box.widened(worked_reach) if worked_reach else None,
                 )
 
     def _result(self, member: _Member, outcome: R | PlumbscanError | None) -> R:

@@ -1,6 +1,6 @@
 """Measuring a tile, and setting aside the points along its edge, which are the halo of the tiles around."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -33,8 +33,12 @@ class Rectangle(NamedTuple):
     high: Float64s
 
     @classmethod
-    def around(cls, footprint: Footprint, margin: float) -> "Rectangle":
-        return cls(np.array(footprint.low[:2]) - margin, np.array(footprint.high[:2]) + margin)
+    def around(cls, footprints: Sequence[Footprint]) -> "Rectangle":
+        low = np.min([each.low[:2] for each in footprints], 0)
+        return cls(low, np.max([each.high[:2] for each in footprints], 0))
+
+    def widened(self, margin: float) -> "Rectangle":
+        return Rectangle(self.low - margin, self.high + margin)
 
     def holds(self, coordinates: Points) -> Bools:
         x, y = coordinates[:, :2].T

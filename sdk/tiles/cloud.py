@@ -18,7 +18,7 @@ from runtime.errors import InputError
 from runtime.search.tree import FARTHEST
 from sdk.io import ReadOptions, Source, open_source
 from sdk.io.arrays import unit_normals
-from sdk.io.frames import Frame, frame_of
+from sdk.io.frames import SAMPLE_POINTS, Frame, frame_of
 from sdk.io.locations import Location, LocationLike, located
 from sdk.io.objects import PointsLike, read_object
 from sdk.io.stored_normals import round_normals
@@ -248,10 +248,11 @@ class FileCloud(Cloud):
         self.name = str(path)
         self.path = path
         self.count = self.source.count
-        self.frame = _shared_frame(frame_of(self.source), fallback)
-        self.notes = (*self.source.notes, *self.frame.notes)
         self.record_size = self.source.record_size
-        self._held: list[np.ndarray] | None = None
+        # Finding the frame would decode all of so small a file anyway.
+        self._held = list(self.source.chunks(self._chunk_points())) if self.count <= SAMPLE_POINTS else None
+        self.frame = _shared_frame(frame_of(self.source, self._held), fallback)
+        self.notes = (*self.source.notes, *self.frame.notes)
 
     def chunks(self, *, hold: bool = False) -> Iterator["FileChunk"]:
         first = 0

@@ -59,6 +59,7 @@ class Tile:
     progress: Progress | None = None
     decision: Decision | None = None  # shared by all the tiles that adjoin
     sample: Any = None  # of the chunks read so far, until the decision is made
+    worked: list[Columns] | None = None  # for each chunk, if the work was done together with other tiles'
     is_only_sampled: bool = False  # as in a survey, where the work comes in a later run
     figures: dict[str, Any] = field(default_factory=dict)  # fields of the job's result
     notes: list[str] = field(default_factory=list)
@@ -98,6 +99,8 @@ class Job(Generic[R]):
     """With a `halo`: all the points within this distance must be there too."""
     crosses_tiles: bool = True
     """Whether the halo is to reach into adjoining tiles."""
+    shares_blocks: bool = False
+    """Whether small tiles that adjoin may be run as one. `run` must then leave nothing in the tile."""
     worked_halo: int = 0
     """How much of the halo from other tiles is wanted too, because a later pass builds on its results."""
     needs_sample: bool = False
@@ -147,6 +150,9 @@ class Job(Generic[R]):
     def decide(self, sample: Any) -> Decision:
         """What `run` is to find in `tile.decision`."""
         raise NotImplementedError
+
+    def begin(self, tile: Tile) -> None:
+        """Once the decision is made: set up what `run` and `finish` need of a tile."""
 
     def work(self, block: Block) -> Columns:
         """The output columns, with a row for each wanted point."""

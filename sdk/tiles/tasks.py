@@ -13,7 +13,7 @@ from sdk.io.remote.url import Url
 from sdk.tiles import borders, ledger
 from sdk.tiles.cloud import FileCloud
 from sdk.tiles.finding import real_path
-from sdk.tiles.job import Decision, Job, R
+from sdk.tiles.job import Decision, Job, R, Tile
 from sdk.tiles.memory import points_within
 from sdk.tiles.progress import Progress
 from sdk.tiles.tile import RunOptions, run_tile, sample_tile
@@ -91,14 +91,14 @@ def sample(task: Task) -> object:
     return sample_tile(task.job, task.open(keep=True), task.output, task.options.memory, task.borders)
 
 
-def run(task: Task[R], progress: Progress | None, *, warn: bool) -> R:
-    """Run the job on the tile, and record that it is finished."""
-    cloud = task.open(keep=False)
+def run(task: Task[R], progress: Progress | None, *, warn: bool, tile: Tile | None = None) -> R:
+    """Run the job on the tile, and record that it is finished. A `tile` that is given is already worked on."""
+    tile = tile or Tile(task.open(keep=False), progress, task.decision)
     if warn:
-        task.job.warn_if_long(cloud.count)
+        task.job.warn_if_long(tile.cloud.count)
 
     def run_into(output: Location | None) -> R:
-        return run_tile(task.job, cloud, output, task.options, progress, task.borders, task.decision)
+        return run_tile(task.job, tile, output, task.options, task.borders)
 
     if task.output and stamp(task.output) and not task.options.overwrite:
         # It may be the work of a run that was killed before it could say so. Only making it again can tell.

@@ -16,7 +16,7 @@ from sdk.tiles.block import Block, Blocks, Columns, WholeCloud, zero_column
 from sdk.tiles.borders import Border
 from sdk.tiles.cloud import Chunk, Cloud, FileChunk, FileCloud
 from sdk.tiles.finding import output_path
-from sdk.tiles.job import IS_OWN, MOVE, Decision, Job, R, Tile
+from sdk.tiles.job import IS_OWN, MOVE, Job, R, Tile
 from sdk.tiles.memory import DEFAULT_MEMORY, points_within
 from sdk.tiles.progress import Progress
 from sdk.tiles.spilled import SpilledCloud
@@ -49,21 +49,16 @@ def run_file(
     cloud = FileCloud(located(path), options.reading)
     target = output_path(output, default_output(path, job.tag)) if job.tag else None
     job.warn_if_long(cloud.count)
-    return run_tile(job, cloud, target, options, progress)
+    return run_tile(job, Tile(cloud, progress), target, options)
 
 
 def run_tile(
-    job: Job[R],
-    cloud: Cloud,
-    output: Location | None,
-    options: RunOptions,
-    progress: Progress | None = None,
-    borders: Sequence[Border] = (),
-    decision: Decision | None = None,
+    job: Job[R], tile: Tile, output: Location | None, options: RunOptions, borders: Sequence[Border] = ()
 ) -> R:
-    """`borders` hold the halo from adjoining tiles, and `decision` is what was worked out for them all."""
+    """`borders` hold the halo from adjoining tiles."""
     started = time.perf_counter()
-    tile = Tile(cloud, progress, decision, notes=list(cloud.notes))
+    cloud = tile.cloud
+    tile.notes[:0] = cloud.notes
     if output:
         assert isinstance(cloud, FileCloud)
         check_not_an_input(output, options.other_inputs)
@@ -136,12 +131,18 @@ def run_in_chunks(
     job: Job[Any], tile: Tile, memory: int, borders: Sequence[Border] = (), output: Location | None = None
 ) -> Iterator[Iterator[tuple[Chunk, Columns]]]:
     """Do the work, and give each chunk of the cloud again with its finished columns."""
+    hold = _may_hold(job, tile.cloud, memory, borders)
+    if tile.worked is not None:
+        job.begin(tile)
+        yield _finished(job, tile, tile.worked, hold=hold)
+        return
     with open_blocks(job, tile, memory, borders, output) as blocks:
         if job.needs_sample and tile.decision is None:
             tile.decision = job.decide(tile.sample if job.samples_chunks else job.sample(blocks, tile))
             tile.sample = None
+        job.begin(tile)
         job.run(blocks, tile)
-        yield _finished(job, tile, blocks, hold=_may_hold(job, tile.cloud, memory, borders))
+        yield _finished(job, tile, blocks.results(), hold=hold)
 
 
 def _capacity(job: Job[Any], memory: int, held_bytes: int = 0) -> int:
@@ -194,8 +195,8 @@ def scratch_for(cloud: Cloud, output: Location | None, size: int) -> Iterator[St
         yield store
 
 
-def _finished(job: Job[Any], tile: Tile, blocks: Blocks, *, hold: bool) -> Iterator[tuple[Chunk, Columns]]:
-    for chunk, columns in zip(tile.cloud.chunks(hold=hold), blocks.results(), strict=False):
+def _finished(job: Job[Any], tile: Tile, worked: Iterable[Columns], *, hold: bool) -> Iterator[tuple[Chunk, Columns]]:
+    for chunk, columns in zip(tile.cloud.chunks(hold=hold), worked, strict=False):
         if job.moves_points:
             columns[MOVE] = chunk.move(columns[MOVE])
         yield chunk, job.finish(chunk, columns, tile)

@@ -39,7 +39,7 @@ def run_each(
 ) -> Generator[R | PlumbscanError, None, None]:
     """Yield each item's result, or its error, in order. With a Dask client, `function` and the items must pickle."""
     if client is None:
-        yield from in_parallel(partial(_outcome, function), items, at_once)
+        yield from in_parallel(partial(outcome_of, function), items, at_once)
         return
     from distributed import KilledWorker
 
@@ -54,7 +54,7 @@ def run_each(
         client.cancel(futures)
 
 
-def _outcome(function: Callable[[T], R], item: T) -> R | PlumbscanError:
+def outcome_of(function: Callable[[T], R], item: T) -> R | PlumbscanError:
     try:
         return function(item)
     except PlumbscanError as error:
@@ -66,7 +66,7 @@ def _outcome(function: Callable[[T], R], item: T) -> R | PlumbscanError:
 def _outcome_on_worker(function: Callable[[T], R], item: T) -> R | PlumbscanError:
     # Dask gives a worker as many tasks at once as it has cores.
     with limited_threads(1):
-        return _outcome(function, item)
+        return outcome_of(function, item)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from dataclasses import replace
 from functools import partial
 
@@ -201,6 +200,8 @@ def test_a_cluster_writes_the_same_bytes_although_a_worker_dies(tiles, tmp_path)
     from distributed import Client, LocalCluster
 
     estimator, out, killed = sdk.NormalEstimator(), tmp_path / "cluster", []
+    for number in range(1, 4):  # the four that adjoin are one task, and more must be left to kill
+        write_tile(tiles / f"far{number}.laz", GROUND[QUARTER == 0] + SURVEY + 1000 * number, crs=CRS)
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
         Client(cluster) as client,
@@ -209,10 +210,9 @@ def test_a_cluster_writes_the_same_bytes_although_a_worker_dies(tiles, tmp_path)
 
         def kill_a_busy_worker(stage, done, total):
             if stage == "tiles" and done == 1:
-                while not (busy := [address for address, tasks in client.processing().items() if tasks]):
-                    time.sleep(0.01)
-                os.kill(workers[busy[0]], signal.SIGKILL)
-                killed.append(busy[0])
+                busy = [address for address, tasks in client.processing().items() if tasks]
+                killed.append(next(iter(busy or workers)))
+                os.kill(workers[killed[0]], signal.SIGKILL)
 
         results = estimator.run_many(tiles, out, client=client, progress=kill_a_busy_worker)
         others = [
