@@ -113,8 +113,8 @@ class PyramidTask(NormalTask):
         if recipe.steps < _LEAST_STEPS_TO_FIT:
             return {}, {}
         network = deepcopy(network).cpu()
-        clouds = min(recipe.steps // 7, 750)
-        steps = min(2 * recipe.steps, 12_000)
+        clouds = min(recipe.steps // 7, 600)
+        steps = min(2 * recipe.steps, 8000)
         files = {}
         figures = {}
         if can_be_quantised(network.config):
