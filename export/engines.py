@@ -16,10 +16,11 @@ from export.ugd import export_grade, export_ugd
 from runtime.atomic import check_output
 from runtime.backends.base import Backend
 from runtime.backends.onnx_cpu import OnnxCpu
-from runtime.backends.parity import HALF_PRECISION, SINGLE_PRECISION, Limit
+from runtime.backends.parity import EIGHT_BITS, HALF_PRECISION, SINGLE_PRECISION, Limit
 from runtime.backends.plans import build_plan, built_for, import_tensorrt
 from runtime.backends.tensorrt import TensorRt
 from runtime.compute.arrays import Points
+from runtime.compute.byte_lanes import has_byte_lanes
 from runtime.compute.device import CPU, Device
 from runtime.engines.base import Loaded
 from runtime.engines.comparison import measure_parity
@@ -38,6 +39,7 @@ from runtime.engines.loading import KINDS, NoGpuError, build_engine, first_line,
 from runtime.engines.pff.engine import Outputs
 from runtime.engines.pff.field import FIELD, AngleField
 from runtime.engines.pff.patches import cut_patches
+from runtime.engines.pyramid.quantised import QUANTISED, QuantisedNetwork
 from runtime.errors import InputError
 from runtime.geometry.directions import unit
 from runtime.search.tree import build_tree
@@ -148,8 +150,8 @@ def _field_parity(network: Any, files: dict[str, bytes]) -> dict[str, Any]:
 def _parity(manifest: Manifest, files: dict[str, bytes], reference: Backend, gpu: Any) -> dict[str, Any]:
     points = _sample_scan()
 
-    def measure(backend: Backend, device: Device, limit: Limit, name: str) -> dict[str, float]:
-        exported = Loaded(build_engine(manifest, backend), device, name)
+    def measure(backend: Backend, device: Device, limit: Limit, name: str, **parts: object) -> dict[str, float]:
+        exported = Loaded(build_engine(manifest, backend, **parts), device, name)
         original = Loaded(build_engine(manifest, reference), CPU, "")
         angles = measure_parity(exported, original, points, _PARITY_SECONDS)
         return limit.check(angles, f"the results of {manifest.kind}'s {name}")
@@ -158,6 +160,11 @@ def _parity(manifest: Manifest, files: dict[str, bytes], reference: Backend, gpu
         "onnx-fp32": measure(OnnxCpu(files[GRAPH]), CPU, SINGLE_PRECISION, "fp32 graph"),
         "onnx-fp16": measure(OnnxCpu(files[HALF_GRAPH]), CPU, HALF_PRECISION, "fp16 graph"),
     }
+    if QUANTISED in files:
+        parity["int8"] = None  # unmeasured
+        if has_byte_lanes():
+            quantised = QuantisedNetwork(files[QUANTISED])
+            parity["int8"] = measure(reference, CPU, EIGHT_BITS, "8-bit network", quantised=quantised)
     if PLAN in files:
         parity["tensorrt-fp16"] = None  # unmeasured; like every GPU back end, it is checked when it is loaded
         if gpu:

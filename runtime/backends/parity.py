@@ -33,6 +33,8 @@ class Limit(NamedTuple):
 
 SINGLE_PRECISION = Limit(degrees=0.1, share=0.999)
 HALF_PRECISION = Limit(degrees=0.5, share=0.99)
+EIGHT_BITS = Limit(degrees=2, share=0.97)
+"""Rounding moves an unsure normal most, and stays far below its own error."""
 
 NARROWEST_HALF_LAYER = 16
 """A layer with fewer inputs or outputs stays in fp32. It costs little, and takes in coordinates or gives the answer."""

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from typing import NamedTuple
 
 from runtime.backends.onnx_cuda import SWAP
-from runtime.backends.parity import HALF_PRECISION
+from runtime.backends.parity import EIGHT_BITS, HALF_PRECISION, Limit
 from runtime.compute.driver import gpu_extra
 from runtime.compute.threads import thread_count
 from runtime.engines import loading
@@ -108,25 +109,30 @@ def _default_engine() -> Finding:
 def check_backends() -> Iterator[Finding]:
     """Every shipped engine on every back end."""
     for name, source in loading.shipped_sources().items():
+        reference = loading.load_reference(source)
+        yield Finding(f"{name} on {reference.backend}", OK, f"the reference; {_speed(reference)}")
         on_cpu = loading.load_on_cpu(source)
-        yield Finding(f"{name} on {on_cpu.backend}", OK, f"the reference; {_speed(on_cpu)}")
+        if on_cpu.backend != reference.backend:
+            yield _check_backend(
+                f"{name} on {on_cpu.backend}", partial(loading.load_on_cpu, source), reference, EIGHT_BITS
+            )
         try:
             loaders = loading.gpu_loaders(source)
         except loading.NoGpuError:
             continue
         for backend, load in loaders.items():
-            yield _check_backend(f"{name} on {backend}", load, on_cpu)
+            yield _check_backend(f"{name} on {backend}", load, reference, HALF_PRECISION)
 
 
-def _check_backend(subject: str, load: Callable[[], Loaded], reference: Loaded) -> Finding:
+def _check_backend(subject: str, load: Callable[[], Loaded], reference: Loaded, limit: Limit) -> Finding:
     """One that cannot be loaded is missing; one that fails or disagrees is broken."""
     try:
         loaded = load()
     except Exception as error:  # drivers, compilers and providers each have errors of their own
         return Finding(subject, MISSING, loading.first_line(error))
     try:
-        figures = HALF_PRECISION.check(measure_parity(loaded, reference), "its results")
-        return Finding(subject, OK, f"at worst {figures['worst_degrees']:.2g}° from the CPU; {_speed(loaded)}")
+        figures = limit.check(measure_parity(loaded, reference), "its results")
+        return Finding(subject, OK, f"at worst {figures['worst_degrees']:.2g}° from the reference; {_speed(loaded)}")
     except Exception as error:
         return Finding(subject, BROKEN, loading.first_line(error))
 

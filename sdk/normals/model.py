@@ -20,6 +20,8 @@ from runtime.engines.folder import GRAPH
 from runtime.engines.loading import find_engine, load_engine, open_gpu
 from runtime.engines.pff.field import FIELD
 from runtime.engines.plane import PlaneEngine
+from runtime.engines.pyramid.polish import POLISH
+from runtime.engines.pyramid.quantised import QUANTISED
 from runtime.engines.pyramid.shortcut import SHORTCUT
 from runtime.engines.shipped import SHIPPED
 from runtime.errors import InputError
@@ -37,6 +39,7 @@ DEFAULT_K = 30
 _LONG_SECONDS = 600
 _HOURS_FROM_SECONDS = 5400
 _loading = threading.Lock()
+_FILES_THAT_DECIDE = GRAPH, QUANTISED, SHORTCUT, POLISH, FIELD
 
 
 class Model:
@@ -64,7 +67,7 @@ class Model:
         self.refines = hasattr(self.engine, "refine")
 
         checksums = folder.manifest.files if folder else {}
-        self.identity = " ".join([self.name, *(checksums.get(name, "") for name in (GRAPH, SHORTCUT, FIELD))])
+        self.identity = " ".join([self.name, *(checksums.get(name, "") for name in _FILES_THAT_DECIDE)])
         curve = folder.manifest.calibration.get("error") if folder else None
         self._error_curve = ErrorCurve.from_record(curve) if curve else None
         # Another process may have a working folder of its own.

@@ -10,16 +10,19 @@ import numpy as np
 from runtime.compute.device import CPU, here
 from runtime.compute.gpu import CudaThreads
 from runtime.compute.gpu_kernels import cuda, thread_function
-from runtime.engines.base import Loaded
+from runtime.engines.base import RAW_ERROR, Loaded
 from runtime.engines.comparison import results_of, sample_terrain
 from runtime.engines.pff.dense import DensePffEngine
 from runtime.engines.pff.engine import PffEngine
 from runtime.engines.pff.patches import cut_patches
 from runtime.engines.plane import PlaneEngine
+from runtime.engines.pyramid.drafts import DOUBT, empty_drafts
 from runtime.engines.pyramid.engine import VERSION, PyramidEngine
+from runtime.engines.pyramid.fits import SHARP
 from runtime.engines.pyramid.levels import ancestors_of
-from runtime.engines.pyramid.shortcut import HIDDEN, INPUTS, OUTPUTS, Shortcut
-from runtime.engines.pyramid.tokens import build_pyramid, describe
+from runtime.engines.pyramid.polish import OWN_FEATURES, Polish
+from runtime.engines.pyramid.shortcut import OUTPUTS, Shortcut
+from runtime.engines.pyramid.tokens import FEATURES, build_pyramid, describe
 from runtime.engines.ugd.engine import UgdEngine
 from runtime.search import on_device
 from runtime.search.tree import build_tree
@@ -36,13 +39,19 @@ def echo_pyramid(tokens, summary):
     return here().xp.ascontiguousarray(tokens[0, 16:19, 1].T), summary[0, 0, 0]
 
 
-def random_shortcut():
-    rng, shapes = (
-        np.random.default_rng(0),
-        {"first": (INPUTS, HIDDEN), "second": (HIDDEN, HIDDEN), "third": (HIDDEN, OUTPUTS)},
-    )
-    np.savez(content := io.BytesIO(), **{name: rng.normal(0, 0.1, (a + 1, b)) for name, (a, b) in shapes.items()})
+def random_layers(**shapes):
+    rng = np.random.default_rng(0)
+    np.savez(content := io.BytesIO(), **{name: rng.normal(0, 0.1, shape) for name, shape in shapes.items()})
     return content.getvalue()
+
+
+def random_shortcut():
+    """It reads no more than the two finest levels."""
+    return Shortcut(random_layers(first=(2 * FEATURES + 1, 9), second=(10, 9), third=(10, OUTPUTS)))
+
+
+def random_polish():
+    return Polish(random_layers(first=(OWN_FEATURES + 1, 9), second=(10, 18), adviser=(10, 9), say=(9, 2)))
 
 
 def echo_pff(points, graph):
@@ -66,9 +75,13 @@ def results(device, count):
             tokens[0, :32],
             tokens.reshape(5, 16, -1)[:, [0, 1, 2, 3, 8, 9, 10, 12, 13]],
         )
-        glances = describe(pyramid, ancestors_of(pyramid.levels, rows[:16]), 1)
-        glances.tokens[:] = device.upload(np.random.default_rng(0).normal(size=glances.tokens.shape))
-        found["shortcut"] = device.xp.column_stack(Shortcut(random_shortcut())(glances))
+        drafts = empty_drafts(tree.size)
+        random_shortcut().draft(pyramid, ancestors_of(pyramid.levels, rows[:16]), drafts)
+        found["shortcut"] = drafts[rows[:16], RAW_ERROR : DOUBT + 1]  # its normal also draws on the top levels
+        drafts[:, :RAW_ERROR] = pyramid.levels[0].planes[: tree.size, SHARP : SHARP + 3]
+        polished = device.xp.zeros((tree.size, 4), np.float32)
+        random_polish().predict(pyramid, rows[:16], drafts, polished)
+        found["polish"] = device.xp.abs(polished[rows[:16]])
         for size in (32, 2 * count // 4 * 4 if count < 400 else 800):
             patches = cut_patches(tree, rows[:1], size)
             found[f"patch of {size}"], found[f"graph of {size}"] = patches.points, patches.graph

@@ -114,7 +114,7 @@ def test_plane_on_a_large_cloud_with_a_stray_point(gpu):
 @pytest.mark.parametrize("name", [name for name in loading.shipped_sources() if name != "plane"])
 def test_every_installed_back_end_agrees_with_the_cpu(gpu, name):
     folder = loading.shipped_sources()[name]
-    reference = loading.load_on_cpu(folder)
+    reference = loading.load_reference(folder)
     points = sample_terrain(sized(gpu, 200_000))
     checked = []
     for backend, load in loading.gpu_loaders(folder).items():

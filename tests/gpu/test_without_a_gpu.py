@@ -44,7 +44,7 @@ def test_kernels_agree_with_the_cpu_in_the_simulator():
 def test_kernels_compile_for_hopper_without_spills_and_the_heavy_ones_avoid_float64():
     kernels = json.loads(run_module("compiling"))
     assert {name for name, kernel in kernels.items() if kernel["spilled_bytes"]} == set()
-    heavy = "_shortlist_alone", "fits._fit", "tokens._describe", "patches._link", "shortcut._answer"
+    heavy = "_shortlist_alone", "fits._fit", "tokens._describe", "patches._link", "shortcut._draft", "._polish"
     assert {kernels[name]["has_float64"] for ending in heavy for name in kernels if name.endswith(ending)} == {False}
     assert all(any(name.endswith(ending) for name in kernels) for ending in heavy)
     assert kernels["runtime.search.gpu_search._list_nearest"]["has_float64"]  # which puts the shortlist in order

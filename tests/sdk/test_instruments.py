@@ -46,11 +46,19 @@ def test_a_parked_scanner_is_about_as_good_as_one_frame(estimate):
     assert rmse(many, truth) < 1.5 * rmse(estimate(first), truth) + 1
 
 
-def test_shelves_are_not_taken_for_repeated_frames(estimate):
+@pytest.mark.parametrize(
+    ("count", "depth", "gap", "points", "noise"),
+    [
+        (12, 0.12, 0.2, 2500, 0.001),
+        (6, 0.3, 0.35, 1200, 0.002),
+        (12, 0.3, 0.3, 1000, 0.0005),
+        (8, 0.2, 0.3, 800, 0.003),
+    ],
+)
+def test_shelves_are_not_taken_for_repeated_frames(estimate, count, depth, gap, points, noise):
     rng = np.random.default_rng(0)
-    boards = [rng.uniform([0, 0, z], [3, 0.12, z], (2500, 3)) for z in np.arange(12) * 0.2]
-    points = rng.normal(np.vstack(boards), 0.001)
-    assert rmse(estimate(points), [0, 0, 1]) < 10
+    boards = [rng.uniform([0, 0, z], [3, depth, z], (points, 3)) for z in np.arange(count) * gap]
+    assert rmse(estimate(rng.normal(np.vstack(boards), noise)), [0, 0, 1]) < 4
 
 
 @pytest.mark.parametrize("engine", ["pyramid", "pyramid-large"])

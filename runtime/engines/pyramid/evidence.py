@@ -41,7 +41,7 @@ class Evidence(NamedTuple):
 def gather_evidence(levels: Levels) -> Evidence:
     """From a quarter of the points, chosen by their hashes."""
     xp = here().xp
-    sampled = xp.flatnonzero(levels[0].hashes % _SAMPLED_EVERY == 0)
+    sampled = xp.flatnonzero(levels[0].hashes & (_SAMPLED_EVERY - 1) == 0)
     ancestors = ancestors_of(levels, sampled)
     chains = in_whole_lanes(ancestors)
     count = chains.shape[1]

@@ -165,9 +165,10 @@ def _between(xyz: Coordinates, slot: int, origin: Vector) -> Vector:
 def _join_seed(slot: int, _: Scratch, xyz: Coordinates, neighbours: Int32s, is_seed: Bools, seeds: Int32s) -> None:
     """A node joins its nearest seed, or founds a cell of its own when it has none."""
     seed = slot
-    if not is_seed[slot]:
-        for j in range(NEIGHBOURS - 1, -1, -1):
-            seed = neighbours[slot, j] if is_seed[neighbours[slot, j]] else seed
+    for j in range(NEIGHBOURS):  # the node is its own first neighbour
+        if is_seed[np.uint32(neighbours[slot, j])]:
+            seed = neighbours[slot, j]
+            break
     at = position(xyz, seed)
     gap = _between(xyz, slot, at)
     radius = _between(xyz, neighbours[seed, NEIGHBOURS - 1], at)
