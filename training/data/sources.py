@@ -33,11 +33,11 @@ _PATTERN_SHARES = {
     "airborne": 0.18,
     "drone": 0.12,
     "mobile": 0.13,
-    "spinning": 0.13,
+    "spinning": 0.16,
     "parked": 0.05,
     "tripod": 0.14,
     "depth": 0.08,
-    "closeup": 0.14,
+    "closeup": 0.11,
     "photogrammetry": 0.03,
 }
 _THINNED_PATTERNS = ("airborne", "drone", "mobile", "tripod")

@@ -24,7 +24,7 @@ from runtime.engines.pyramid.tokens import FEATURES, Patches, Pyramid, build_pyr
 from runtime.search import on_device
 from runtime.search.tree import build_tree
 from sdk.io.labelled import Cloud
-from training.data.sources import Source
+from training.data.sources import LOOKALIKES, Source
 from training.normal_task import NormalTask, error_loss, true_angles
 from training.optimiser import mixed_precision
 from training.pyramid.network import PyramidConfig, PyramidNet
@@ -119,6 +119,7 @@ class PyramidTask(NormalTask):
         figures = {}
         if can_be_quantised(network.config):
             files[QUANTISED] = quantised(network, self._inputs_of_all_kinds(source, recipe))
+        source = partial(_unambiguous, source)
         if self._shortcut_loss:
             draw = partial(self._shortcut_samples, network, source, recipe)
             files[SHORTCUT], figures["shortcut"] = fit_shortcut(draw, clouds, steps, recipe, self._shortcut_loss)
@@ -140,6 +141,14 @@ class PyramidTask(NormalTask):
             answer, expected = network(*self.inputs(samples))
         teaching = {"answer": nn.functional.normalize(answer), "expected": expected}
         return category, {"inputs": shortcut_inputs(samples), "truth": samples["truth"], **teaching}
+
+
+def _unambiguous(source: Source, rng: np.random.Generator) -> tuple[str, Cloud]:
+    """Only the network can tell boards from a parked scanner's sheets. A smaller one would learn to guess."""
+    category, cloud = source(rng)
+    while category in (LOOKALIKES, "parked"):
+        category, cloud = source(rng)
+    return category, cloud
 
 
 def _drafting_engine(network: PyramidNet, files: dict[str, bytes]) -> PyramidEngine:

@@ -109,7 +109,7 @@ def _depth_camera(rng: np.random.Generator, distance: float, pixel_angle: float)
 
 def _specimen(rng: np.random.Generator, props: Sequence[Mesh]) -> Mesh:
     """A prop, a generated shape, or a lump with the bumps of a carving, which hide one another from the side."""
-    if rng.random() < 0.35:
+    if rng.random() < 0.5:
         return next(choose_props(rng, props, least=1), None) or generate_shape(rng)
     lump = blob(rng, 12_000)
     wavelength = log_uniform(rng, 0.11, 0.3)
@@ -149,7 +149,6 @@ def plan_closeup(rng: np.random.Generator, props: Sequence[Mesh], points: int) -
         misalignment=noise.sigma * rng.uniform(0, 1),
         min_range=0,
         grazing_cosine=rng.uniform(0.05, 0.3),
-        least_cosine=sometimes(rng, 0.7, 0.2, 0.45),
         outliers=sometimes(rng, 0.2, 0.0001, 0.002),
     )
     return replace(_survey(scene, cameras, instrument, (0, 0, 0.00001)), resolves_texture=False)

@@ -43,8 +43,6 @@ class Instrument:
     """Size of the patches that return nothing, as water, glass and dark paint do; 0 for none."""
     grazing_cosine: float = 0.0
     """Returns fade out as the cosine of the angle of incidence falls below this."""
-    least_cosine: float = 0.0
-    """Below this there are none, as where a scanner's software drops the steep parts of a range image."""
     mixed_pixels: float = 0.0
     """Share of the pulses at a depth edge that return from between the two surfaces."""
     outliers: float = 0.0
@@ -60,7 +58,7 @@ class Instrument:
         has_surface = normals.any(axis=1)
         cosines = np.where(has_surface, -row_dots(normals, rays.directions), 1)
         returned = in_range & (rng.random(len(ranges)) >= self.dropouts)
-        returned &= cosines >= np.maximum(self.grazing_cosine * rng.random(len(ranges)), self.least_cosine)
+        returned &= cosines >= self.grazing_cosine * rng.random(len(ranges))
         if self.mixed_pixels:
             self._mix_at_edges(rays, ranges, normals, returned, rng)
         self._add_outliers(ranges, normals, rng)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from runtime.backends.base import Backend
-from runtime.compute.arrays import Bools, Float32s, Int32s, Slots
+from runtime.compute.arrays import Bools, Float32s, Int8s, Int32s, Slots
 from runtime.compute.device import Scratch, here, per_item
 from runtime.compute.threads import spans
 from runtime.engines.base import Advance
@@ -16,9 +16,18 @@ from runtime.engines.pyramid.graph import GraphNetwork, batch_size
 from runtime.engines.pyramid.levels import LEVELS, MIDDLE, Level, Levels, ancestors_of, is_probe
 from runtime.engines.pyramid.polish import Polish
 from runtime.engines.pyramid.quantised import QuantisedNetwork
-from runtime.engines.pyramid.repeats import choose_probes, coarse_cloud, find_repeats
-from runtime.engines.pyramid.shortcut import Shortcut
+from runtime.engines.pyramid.repeats import (
+    SHEET_LEVEL,
+    coarse_cloud,
+    find_rejected,
+    find_suspects,
+    forms_a_surface,
+    points_in,
+    probes_in,
+)
+from runtime.engines.pyramid.shortcut import ASK_ALWAYS, ASK_FOR_SURFACES, ASK_IN_DOUBT, Shortcut
 from runtime.engines.pyramid.strays import find_strays
+from runtime.engines.pyramid.streaks import STREAK_LEVEL, find_streaks
 from runtime.engines.pyramid.tokens import FEATURES, SUMMARY_FEATURES, Pyramid, build_pyramid
 from runtime.engines.pyramid.views import average_in, rehashed
 from runtime.errors import EngineError
@@ -28,7 +37,7 @@ from runtime.search.tree import Tree
 VERSION = 3
 """Of the engines that are exported now. Version 1 reads no evidence, and looks for neither strays nor repeats.
 
-Version 2 looks for no clutter, and has no polish.
+Version 2 looks for neither clutter nor streaks, and has no polish.
 """
 _BATCHES_IN_A_JOB = 90
 _FLAT = F(2e-3)  # of a fit's thickness over its width
@@ -88,40 +97,52 @@ class PyramidEngine:
 
     def _answer_repeats(self, pyramid: Pyramid, slots: Slots, out: Float32s) -> Slots:
         """Returns the slots that are left."""
-        xp = here().xp
-        probes = choose_probes(pyramid.levels)
-        if not len(probes):
+        levels = pyramid.levels
+        if self._version > 2 and forms_a_surface(levels[STREAK_LEVEL]):
+            slots = self._answer_by_cell(levels, STREAK_LEVEL, find_streaks(levels), slots, out)
+        if len(slots) and forms_a_surface(levels[SHEET_LEVEL]) and (is_suspect := find_suspects(levels)).any():
+            probes = probes_in(levels, is_suspect)
+            is_rejected = find_rejected(levels, probes, self._drafts_of(pyramid, probes, self._first_policy(levels)))
+            slots = self._answer_by_cell(levels, SHEET_LEVEL, is_rejected, slots, out)
+        return slots
+
+    def _answer_by_cell(self, levels: Levels, level: int, is_chosen: Bools, slots: Slots, out: Float32s) -> Slots:
+        """Give the points under some nodes of the MIDDLE level the normals of their cells. Returns the others."""
+        if not is_chosen.any() or not len(chosen := points_in(levels, is_chosen, slots)):
             return slots
-        is_repeat = find_repeats(pyramid.levels, slots, probes, self._probe(pyramid, probes))
-        if not is_repeat.any():
-            return slots
-        coarse, cells = coarse_cloud(pyramid.levels, slots[is_repeat])
-        predictions = xp.zeros((coarse.size, out.shape[1]), F)
-        self.predict(coarse, xp.unique(cells), predictions, _ignore)
-        out[slots[is_repeat]] = predictions[cells]
-        return slots[~is_repeat]
+        coarse, cells = coarse_cloud(levels, level, chosen)
+        predictions = here().xp.zeros((coarse.size, out.shape[1]), F)
+        self.predict(coarse, here().xp.unique(cells), predictions, _ignore)
+        out[chosen] = predictions[cells]
+        return points_in(levels, ~is_chosen, slots)
 
     def _view(self, pyramid: Pyramid, slots: Slots, advance: Advance) -> Float32s:
         """The drafts from one pyramid. Where a shortcut may answer for clutter, probes go first and find it."""
+        policy = self._first_policy(pyramid.levels)
         if not (self._shortcut and self._version > 2):
-            return self._probe(pyramid, slots, advance)
+            return self._drafts_of(pyramid, slots, policy, advance)
         marks = is_probe(pyramid.levels[0])
         probes = here().xp.flatnonzero(marks).astype(np.int32)
-        drafts = self._probe(pyramid, probes)
-        is_clutter = find_clutter(pyramid.levels, probes, drafts)
+        drafts = self._drafts_of(pyramid, probes, policy)
+        policy[find_clutter(pyramid.levels, probes, drafts)] = ASK_FOR_SURFACES
         others = slots[~marks[slots]]
-        _in_jobs(lambda some: self._draft(pyramid, some, is_clutter, drafts), others, advance)
+        _in_jobs(lambda some: self._draft(pyramid, some, policy, drafts), others, advance)
         advance(len(slots) - len(others))
         return drafts
 
-    def _probe(self, pyramid: Pyramid, slots: Slots, advance: Advance = _ignore) -> Float32s:
-        """Drafts for which nothing counts as clutter."""
+    def _first_policy(self, levels: Levels) -> Int8s:
+        """For each node of the MIDDLE level: when the shortcut is to ask the network."""
+        policy = here().xp.full(len(levels[MIDDLE].hashes), ASK_IN_DOUBT, np.int8)
+        if self._shortcut and self._version > 2:
+            policy[find_suspects(levels)] = ASK_ALWAYS
+        return policy
+
+    def _drafts_of(self, pyramid: Pyramid, slots: Slots, policy: Int8s, advance: Advance = _ignore) -> Float32s:
         drafts = empty_drafts(len(pyramid.levels[0].hashes))
-        is_clutter = here().xp.zeros(len(pyramid.levels[MIDDLE].hashes), np.bool_)
-        _in_jobs(lambda some: self._draft(pyramid, some, is_clutter, drafts), slots, advance)
+        _in_jobs(lambda some: self._draft(pyramid, some, policy, drafts), slots, advance)
         return drafts
 
-    def _draft(self, pyramid: Pyramid, slots: Slots, is_clutter: Bools, drafts: Float32s) -> None:
+    def _draft(self, pyramid: Pyramid, slots: Slots, policy: Int8s, drafts: Float32s) -> None:
         """Each step answers for the points that it is sure of, and leaves the others to the next."""
         xp = here().xp
         ancestors = ancestors_of(pyramid.levels, slots)
@@ -130,7 +151,7 @@ class PyramidEngine:
         ancestors = xp.compress(is_open, ancestors, 1)
         if self._shortcut and ancestors.size:
             self._shortcut.draft(pyramid, ancestors, drafts)
-            is_open = self._shortcut.needs_network(pyramid.levels[0], ancestors, drafts, is_clutter, self._version > 1)
+            is_open = self._shortcut.needs_network(pyramid.levels[0], ancestors, drafts, policy, self._version > 1)
             ancestors = xp.compress(is_open, ancestors, 1)
         if ancestors.size:
             self._network.draft(pyramid, ancestors, drafts)

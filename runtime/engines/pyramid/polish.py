@@ -46,6 +46,7 @@ ADVICE = SUMS_AT_ONCE
 LEAST_ERROR_FACTOR = F(0.2)
 FIRST_TRUST = F(0.3)
 
+_WIDEST_FIT_TURN = F(0.6)
 _ALONG_MEAN_FEATURE = ADVISER_FEATURES - 1
 
 
@@ -82,6 +83,13 @@ def _turn(draft: Vector, other: Vector) -> Vector:
     """None where the other has no normal."""
     has_normal = where(dot(other, other) > F(0.5), F(1), draft[0] * F(0))
     return plus(signed_like(other, dot(other, draft)), draft, -has_normal)
+
+
+@inline
+def _turn_to_fit(draft: Vector, fit: Vector) -> Vector:
+    """It fades out as it grows. Where the network has overruled a fit, it knew more than the polish does."""
+    turn = _turn(draft, fit)
+    return scaled(turn, max(F(1) - dot(turn, turn) / (_WIDEST_FIT_TURN * _WIDEST_FIT_TURN), F(0)))
 
 
 @inline
@@ -135,9 +143,9 @@ def _gather(levels: Levels, evidence: Evidence, chains: Int32s, start: int, draf
     own = load_half_rows(drafts, slots)
     draft = own[:RAW_ERROR]
     point = load_planes(levels[0].planes, slots)
-    to_smooth = _turn(draft, point.smooth)
-    to_sharp = _turn(draft, point.sharp)
-    to_parent = _turn(draft, load_planes(levels[1].planes, load(chains, size + start)).smooth)
+    to_smooth = _turn_to_fit(draft, point.smooth)
+    to_sharp = _turn_to_fit(draft, point.sharp)
+    to_parent = _turn_to_fit(draft, load_planes(levels[1].planes, load(chains, size + start)).smooth)
     store_columns(known, DRAFT * WIDTH, WIDTH, draft)
     store_columns(known, FIT_TURNS * WIDTH, WIDTH, to_smooth + to_sharp + to_parent)
 

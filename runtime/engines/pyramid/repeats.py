@@ -14,6 +14,7 @@ from runtime.engines.pyramid.fits import ASPECT, POSITION_COLUMNS, SHARP, SMOOTH
 from runtime.engines.pyramid.levels import (
     MIDDLE,
     PROBED_EVERY,
+    Level,
     Levels,
     ancestors_of,
     is_probe,
@@ -23,8 +24,9 @@ from runtime.engines.pyramid.levels import (
 from runtime.search import on_device
 from runtime.search.tree import Tree
 
-_COARSE = 3
-_FEWEST_CELLS = 64  # on the coarse level: fewer make no surface of their own
+SHEET_LEVEL = 3
+"""Whose cells average the frames of a sheet."""
+_FEWEST_CELLS = 64  # on a coarse level: fewer make no surface of their own
 _SHEET = 0.3  # a fit is one if its thickness over its width is less
 _STREAK = 0.05  # or if its width over its length is less
 _STANDING = 0.6  # a sheet stands on a surface if the cosine between their normals is less
@@ -32,42 +34,51 @@ _LEAST_STANDING_SHARE = 0.15
 _LEAST_REJECTED_SHARE = 0.15
 
 
-def choose_probes(levels: Levels) -> Slots:
-    """A sample of the points around which many neighbourhoods of 256 are sheets that stand on the top level's plane.
+def find_suspects(levels: Levels) -> Bools:
+    """The nodes of the MIDDLE level around which many such nodes are sheets that stand on the top level's plane.
 
-    So do shelves, or walls without their ground. The network's normals at the probes tell those from repeats.
+    So do shelves, or walls without their ground. The network tells those from repeats.
     """
-    xp = here().xp
     tops = middle_to_top(levels)
     sheets = levels[MIDDLE].planes[: len(tops)]
     is_standing = _stands(sheets, levels[-1].planes[tops, SMOOTH:SHARP])
-    is_suspect = regional_means(levels, is_standing) > _LEAST_STANDING_SHARE
-    if len(levels[_COARSE].hashes) < _FEWEST_CELLS or not is_suspect.any():
-        return xp.empty(0, np.int32)
-    sample = xp.flatnonzero(is_probe(levels[0])).astype(np.int32)
-    return sample[is_suspect[ancestors_of(levels, sample)[MIDDLE]]]
+    return regional_means(levels, is_standing) > _LEAST_STANDING_SHARE
 
 
-def find_repeats(levels: Levels, slots: Slots, probes: Slots, predictions: Float32s) -> Bools:
-    """The points around which the network rejects the sheets of many probes."""
+def forms_a_surface(level: Level) -> bool:
+    return len(level.hashes) >= _FEWEST_CELLS
+
+
+def probes_in(levels: Levels, is_chosen: Bools) -> Slots:
+    """Those under some nodes of the MIDDLE level."""
+    probes = here().xp.flatnonzero(is_probe(levels[0])).astype(np.int32)
+    return points_in(levels, is_chosen, probes)
+
+
+def points_in(levels: Levels, is_chosen: Bools, slots: Slots) -> Slots:
+    """Those of `slots` under some nodes of the MIDDLE level."""
+    return slots[is_chosen[levels[1].parents][levels[0].parents[slots]]]
+
+
+def find_rejected(levels: Levels, probes: Slots, drafts: Float32s) -> Bools:
+    """The nodes of the MIDDLE level around which the network rejects the sheets of many probes."""
     xp = here().xp
     count = len(levels[MIDDLE].hashes)
     nodes = ancestors_of(levels, probes)[MIDDLE]
-    normals = predictions[probes, :RAW_ERROR]
+    normals = drafts[probes, :RAW_ERROR]
     is_rejected = normals.any(1) & _stands(levels[MIDDLE].planes[nodes], normals)
     rejected = regional_means(levels, xp.bincount(nodes, is_rejected.astype(np.float64), count))
-    points = regional_means(levels, xp.bincount(levels[1].parents[levels[0].parents], minlength=count))
-    is_in_region = rejected * PROBED_EVERY > _LEAST_REJECTED_SHARE * points
-    return is_in_region[ancestors_of(levels, slots)[MIDDLE]]
+    points = regional_means(levels, xp.bincount(levels[1].parents, xp.bincount(levels[0].parents), count))
+    return rejected * PROBED_EVERY > _LEAST_REJECTED_SHARE * points
 
 
-def coarse_cloud(levels: Levels, slots: Slots) -> tuple[Tree, Slots]:
-    """A tree over the centroids of the coarse cells, and the slot in it of each point's cell."""
-    level = levels[_COARSE]
+def coarse_cloud(levels: Levels, coarse: int, slots: Slots) -> tuple[Tree, Slots]:
+    """A tree over the centroids of a coarse level's cells, and the slot in it of each point's cell."""
+    level = levels[coarse]
     halves = level.planes[: len(level.hashes), :POSITION_COLUMNS].astype(np.float64)
     tree = on_device.build_tree(halves[:, :3] + halves[:, 3:])
     tree.hashes[tree.slots] = level.hashes  # those of the centroids would hang on their last bits
-    return tree, tree.slots[ancestors_of(levels, slots)[_COARSE]]
+    return tree, tree.slots[ancestors_of(levels, slots)[coarse]]
 
 
 def _stands(planes: Float32s, normals: Float32s) -> Bools:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runtime.compute.arrays import Bools, Float32s, Int32s
+from runtime.compute.arrays import Bools, Float32s, Int8s, Int32s
 from runtime.compute.device import Scratch, here, per_item, per_lanes
 from runtime.compute.lanes import WIDTH, load, store_columns
 from runtime.engines.base import RAW_ERROR
@@ -41,6 +41,9 @@ LOG_DOUBT = 4
 VOTES = 5
 LEAST_VOTE = F(1e-4)
 
+ASK_IN_DOUBT, ASK_ALWAYS, ASK_FOR_SURFACES = range(3)
+"""The policies of a node of the MIDDLE level. The last is for clutter, where ground under trees still goes on."""
+
 _EXACT_LINE = F(0.005)  # of a fit's width over its length
 _NO_SURFACE = F(0.4)  # radians of expected error
 _INPUTS_ROW = OUTLOOK_SCRATCH.floats  # in the scratch; each layer's results follow those of the layer before
@@ -66,25 +69,24 @@ class Shortcut:
         here().each(_draft, chains.shape[1], *pyramid, chains, self._layers, drafts, scratch=self._scratch)
 
     def needs_network(
-        self, finest: Level, ancestors: Int32s, drafts: Float32s, is_clutter: Bools, doubts_lines: bool
+        self, finest: Level, ancestors: Int32s, drafts: Float32s, policy: Int8s, doubts_lines: bool
     ) -> Bools:
-        """Of points that it has drafted. Only the network tells an exact profile from a streak of noise.
-
-        In a node of the MIDDLE level that `is_clutter`, only what may be a surface goes on, such as ground under trees.
-        """
+        """Of points that it has drafted. Only the network tells an exact profile from a streak of noise."""
         is_open = here().xp.empty(ancestors.shape[1], np.bool_)
         least_aspect = _EXACT_LINE if doubts_lines else F(0)
-        here().each(_mark_open, len(is_open), finest.planes, ancestors, drafts, is_clutter, least_aspect, is_open)
+        here().each(_mark_open, len(is_open), finest.planes, ancestors, drafts, policy, least_aspect, is_open)
         return is_open
 
 
 @per_item
 def _mark_open(
-    i: int, _: Scratch, planes: Float32s, chains: Int32s, drafts: Float32s, is_clutter: Bools, line: F, is_open: Bools
+    i: int, _: Scratch, planes: Float32s, chains: Int32s, drafts: Float32s, policy: Int8s, line: F, is_open: Bools
 ) -> None:
     slot = np.uint32(chains[0, i])
-    is_guess = is_clutter[np.uint32(chains[MIDDLE, i])] & (drafts[slot, RAW_ERROR] > _NO_SURFACE)
-    is_open[i] = ((drafts[slot, DOUBT] > F(1)) & (not is_guess)) | (planes[slot, ASPECT] < line)
+    asks = policy[np.uint32(chains[MIDDLE, i])]
+    is_worth_it = (asks != ASK_FOR_SURFACES) | (drafts[slot, RAW_ERROR] <= _NO_SURFACE)
+    is_in_doubt = (drafts[slot, DOUBT] > F(1)) & is_worth_it
+    is_open[i] = is_in_doubt | (asks == ASK_ALWAYS) | (planes[slot, ASPECT] < line)
 
 
 @per_lanes
