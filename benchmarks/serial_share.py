@@ -1,6 +1,6 @@
 """How much of a job's CPU time sixteen cores could not share, measured on one.
 
-python -m benchmarks.serial_share scene.laz
+python -m benchmarks.serial_share scene.laz [JOB...]
 
 The job is cut up as for sixteen cores, and its tasks are run one after the other and timed. The best speed-up follows
 from giving each task to the first core that is free. Waits for memory and for Python's lock can only lower it.
@@ -22,6 +22,7 @@ from runtime.search.tree import build_tree
 
 CORES = 16
 LEAST_POINTS = 4_000_000
+MEMORY = "8GB"
 
 
 class TimingPool:
@@ -35,8 +36,10 @@ class TimingPool:
     def submit(self, work: Callable, item: object) -> Future:
         future: Future = Future()
         started = time.process_time()
+        pools_before = len(self._finished)
         with threads.limited_threads(self._cores_each):
             future.set_result(work(item))
+        del self._finished[pools_before:]  # what a task spreads out in turn counts as that task's own time
         heapq.heapreplace(self._busy_seconds, self._busy_seconds[0] + time.process_time() - started)
         return future
 
@@ -56,7 +59,7 @@ def measure(job: Callable[[], object]) -> tuple[float, float, float]:
 
 
 def report(name: str, job: Callable[[], object]) -> None:
-    total, serial_share, speed_up = min(measure(job) for _ in range(3))
+    total, serial_share, speed_up = min(measure(job) for _ in range(2))
     print(f"| {name} | {total:.2f} | {serial_share:.1%} | {speed_up:.1f} |", flush=True)
 
 
@@ -72,8 +75,16 @@ def main() -> None:
     points = tiled(laspy.read(sys.argv[1]).xyz)
     print(f"| {len(points):,} points | CPU seconds | Serial | Best speed-up on {CORES} cores |\n|---|---|---|---|")
     report("the tree", partial(build_tree, points))
-    for engine in sys.argv[2:] or ["plane"]:
-        report(engine, partial(sdk.NormalEstimator(engine, orient="up", memory="8GB").estimate, points))
+    jobs = {
+        "plane-up": sdk.NormalEstimator("plane", orient="up", memory=MEMORY).estimate,
+        "plane": sdk.NormalEstimator("plane", memory=MEMORY).estimate,
+        "pyramid": sdk.NormalEstimator(memory=MEMORY).estimate,
+        "quality": sdk.QualityScorer(memory=MEMORY).score,
+        "denoise": sdk.Denoiser(memory=MEMORY).denoise,
+        "compare": lambda cloud: sdk.QualityScorer(memory=MEMORY).compare(cloud, [cloud[::2]])[0].score,
+    }
+    for name in sys.argv[2:] or jobs:
+        report(name, partial(jobs[name], points))
 
 
 if __name__ == "__main__":

@@ -22,10 +22,18 @@ from benchmarks.peers import PEERS, pdal_command
 
 ENGINES = ("plane", "pyramid", "pyramid-large", "pff-dense", "pff")
 TOOLS = ("quality", "compare", "denoise", "mesh")
+# Commands with options, each of which writes its own output.
+VARIANTS = {
+    "fields": "normals {source} --fields error,slope,planarity,side_confidence -o {folder}/out.laz",
+    "copc": "normals {source} -o {folder}/out.copc.laz",
+    "ply": "normals {source} -o {folder}/out.ply",
+    "standards": "quality {source} --spec usgs-ql2 --report {folder}/qc.html --rasters {folder}/rasters",
+}
+_VERDICT_CODES = (3, 4)
 JOBS = {
     "array": ("plane-up", "features", *ENGINES, *TOOLS, *PEERS),
     "file": ("plane-up", *ENGINES, *TOOLS, "laspy", "open3d", "small_gicp"),
-    "command": (*ENGINES, *TOOLS, "view", "pdal", "imports"),
+    "command": (*ENGINES, *TOOLS, *VARIANTS, "view", "pdal", "imports"),
     "folder": ("plane", "pyramid", "quality", "denoise", "pdal"),
 }
 FOLDER_TILES = 500
@@ -41,7 +49,7 @@ def measured(command: Command) -> tuple[float, float, str]:
         seconds = time.perf_counter() - started
         printed.seek(0)
         last = printed.read().strip().rpartition("\n")[2]
-    if child.returncode:
+    if child.returncode not in (0, *_VERDICT_CODES):
         raise ChildProcessError(last)
     return seconds, usage.ru_maxrss * 1.024e-3, last
 
@@ -52,6 +60,9 @@ def command_for(job: str, source: Path, output: Path) -> Command:
         return (
             pdal_command(source, output) if job == "pdal" else [sys.executable, "-c", "import numba,onnxruntime,laspy"]
         )
+    if job in VARIANTS:
+        words = [word.format(source=source, folder=output.parent) for word in VARIANTS[job].split()]
+        return [plumbscan, *words, "--overwrite"]
     if job in ("quality", "compare"):
         return [plumbscan, job, *[source] * (1 + (job == "compare"))]
     words = ["normals", "--engine", job] if job in ENGINES else [job]

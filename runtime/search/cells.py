@@ -82,14 +82,22 @@ def _descend(nodes: Int32s, axes: Int8s, cuts: Float64s, cell_of_node: Int32s, p
 
 def sorted_by_cell(cells: Int32s, count: int) -> tuple[Int32s, Int32s]:
     """The order that groups points by cell, and where each of `count` cells begins in it, with the total last."""
-    starts = np.concatenate([[0], np.bincount(cells, minlength=count).cumsum()]).astype(np.int32)
+    starts = np.zeros(count + 1, np.int32)
     order = np.empty(len(cells), np.int32)
-    _counting_sort(cells, starts.copy(), order)
+    _counting_sort(cells, starts, order)
     return order, starts
 
 
 @kernel
-def _counting_sort(cells: Int32s, next_free: Int32s, order: Int32s) -> None:
-    for i, cell in enumerate(cells):
-        order[next_free[cell]] = i
-        next_free[cell] += 1
+def _counting_sort(cells: Int32s, starts: Int32s, order: Int32s) -> None:
+    """Each cell is filled from its end, so that what marks the end comes to mark the start."""
+    for cell in cells:
+        starts[np.uint32(cell)] += 1
+    end = 0
+    for cell in range(np.uint64(len(starts))):
+        end += starts[cell]
+        starts[cell] = end
+    for i in range(len(cells) - 1, -1, -1):
+        cell = np.uint32(cells[np.uint64(i)])
+        starts[cell] -= 1
+        order[np.uint32(starts[cell])] = i

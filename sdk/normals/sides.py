@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from runtime.compute.arrays import Bools, Float32s, Floats, Ints, Points
+from runtime.compute.arrays import Bools, Float32s, Floats, Points
 from runtime.compute.jit import kernel
 from runtime.compute.threads import for_spans
 from runtime.geometry.directions import unit
@@ -40,9 +40,12 @@ class Orienter:
         if not self._orientation.needs_evidence:
             return normals[:, 2].copy()
         has_normal = is_nonzero(normals)
-        rows = slice(None) if has_normal.all() else np.flatnonzero(has_normal)
-        votes = np.zeros(len(normals), np.float32)
-        votes[rows] = self._votes(block, rows, normals[rows])
+        if has_normal.all():
+            votes = self._votes(block, block.points, normals)
+        else:
+            rows = np.flatnonzero(has_normal)
+            votes = np.zeros(len(normals), np.float32)
+            votes[has_normal] = self._votes(block, block.points.take(rows, 0), normals.take(rows, 0))
         _follow(votes, normals)
         return votes
 
@@ -97,14 +100,14 @@ class Orienter:
             return []
         return ["The file states a scanner position from which its points cannot have been seen; it was not used."]
 
-    def _votes(self, block: Block, rows: Ints | slice, normals: Float32s) -> Float32s:
+    def _votes(self, block: Block, own_points: Points, normals: Float32s) -> Float32s:
         frame = self._finding.frame
         points = moved(block.points, self._frame, frame)
-        queries = points[rows]
+        queries = moved(own_points, self._frame, frame)
         votes = self._finding.sides.votes(points, block.is_neighbour, queries, self._in_findings_axes(normals))
         if self._orientation.method == "propagate" and len(queries):
             # A part of which nothing is known is to face up.
-            votes = propagated(block.points[rows], normals, votes + np.float32(0.01 * GUESS) * normals[:, 2])
+            votes = propagated(own_points, normals, votes + np.float32(0.01 * GUESS) * normals[:, 2])
         return votes
 
     def _face_scanners(

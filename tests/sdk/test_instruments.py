@@ -37,10 +37,13 @@ def test_the_bias_of_each_beam_is_not_read_as_facets(estimate):
     assert 0.7 < values[:, 3].mean() / off_by(values[:, :3], truth).mean() < 4
 
 
-def test_a_parked_scanner_is_about_as_good_as_one_frame(estimate):
+@pytest.mark.parametrize("count", [4, 10, 25, 60, 150])
+def test_a_parked_scanner_is_about_as_good_as_one_frame(estimate, count):
     room = box((-5, -6, -1.6), (6, 5, 3)).transformed(turn_about(2, 0.2))
     rng = np.random.default_rng(0)
-    frames = [sweep(RangeNoise(0.015), np.linspace(-15, 15, 16), np.arange(0, 60, 0.4), rng, room) for _ in range(60)]
+    frames = [
+        sweep(RangeNoise(0.015), np.linspace(-15, 15, 16), np.arange(0, 60, 0.4), rng, room) for _ in range(count)
+    ]
     first, truth = frames[0]
     many = estimate(np.vstack([points for points, _ in frames]), np.arange(len(first)))
     assert rmse(many, truth) < 1.5 * rmse(estimate(first), truth) + 1

@@ -32,6 +32,8 @@ from training.task import HeldOut, Recipe, Samples
 
 log = logging.getLogger(__name__)
 
+_OFF_SURFACE_WEIGHT = 0.05  # at full weight, the chance of being foliage inflates the error of every rough surface
+
 
 class PolishNet(nn.Module):
     def __init__(self, size: int) -> None:
@@ -96,7 +98,8 @@ def _losses(network: PolishNet, batch: Samples) -> Tensor:
     normal, expected = network(batch["known"], batch["answer"])
     on_surface = batch["truth"].any(1)
     angle = true_angles(normal, batch["truth"])
-    return torch.where(on_surface, angle.square() + 0.15 * angle, 0) + error_loss(expected + 1e-3, angle, on_surface)
+    misjudged = error_loss(expected + 1e-3, angle, on_surface)
+    return torch.where(on_surface, angle.square() + 0.15 * angle + misjudged, _OFF_SURFACE_WEIGHT * misjudged)
 
 
 @torch.no_grad()

@@ -15,7 +15,7 @@ _FEWEST_PROBES = 0.3  # added to their number, so that a lone probe's word count
 def find_clutter(levels: Levels, probes: Slots, drafts: Float32s) -> Bools:
     """For each node of the MIDDLE level, from the drafts of the probes."""
     xp = here().xp
-    around = levels[MIDDLE].neighbours[:, :_NODES]
+    around = levels[MIDDLE].neighbours[: len(levels[MIDDLE].hashes), :_NODES]
     nodes = ancestors_of(levels, probes)[MIDDLE]
     excess = xp.bincount(nodes, drafts[probes, RAW_ERROR] - np.float64(_CLUTTERED), len(around))
     return excess[around].sum(1) > _CLUTTERED * _FEWEST_PROBES

@@ -16,6 +16,7 @@ from runtime.engines.pyramid.graph import GraphNetwork, batch_size
 from runtime.engines.pyramid.levels import LEVELS, MIDDLE, Level, Levels, ancestors_of, is_probe
 from runtime.engines.pyramid.polish import Polish
 from runtime.engines.pyramid.quantised import QuantisedNetwork
+from runtime.engines.pyramid.racks import find_racks, trust_boards
 from runtime.engines.pyramid.repeats import (
     SHEET_LEVEL,
     coarse_cloud,
@@ -37,7 +38,7 @@ from runtime.search.tree import Tree
 VERSION = 3
 """Of the engines that are exported now. Version 1 reads no evidence, and looks for neither strays nor repeats.
 
-Version 2 looks for neither clutter nor streaks, and has no polish.
+Version 2 looks for no clutter, streaks or racks, and has no polish.
 """
 _BATCHES_IN_A_JOB = 90
 _FLAT = F(2e-3)  # of a fit's thickness over its width
@@ -74,10 +75,14 @@ class PyramidEngine:
     def predict(self, tree: Tree, slots: Slots, out: Float32s, advance: Advance) -> None:
         asked = len(slots)
         pyramid = build_pyramid(tree)
+        is_rack = here().xp.zeros(len(pyramid.levels[MIDDLE].hashes), np.bool_)
+        if self._version > 2:
+            is_rack = find_racks(pyramid.levels)
         if self._version > 1:
-            slots = self._answer_repeats(pyramid, slots, out)
+            slots = self._answer_repeats(pyramid, is_rack, slots, out)
         needed = _with_neighbours(pyramid.levels[0], slots) if self._polish else slots
         drafts = self.drafts(tree, pyramid, needed, asked, advance)
+        trust_boards(pyramid.levels, is_rack, needed, drafts)
         if polish := self._polish:
             _in_jobs(lambda some: polish.predict(pyramid, some, drafts, out), slots, _ignore)
         else:
@@ -95,7 +100,7 @@ class PyramidEngine:
             means[slots[find_strays(pyramid.levels, slots)]] = 0
         return means
 
-    def _answer_repeats(self, pyramid: Pyramid, slots: Slots, out: Float32s) -> Slots:
+    def _answer_repeats(self, pyramid: Pyramid, is_rack: Bools, slots: Slots, out: Float32s) -> Slots:
         """Returns the slots that are left."""
         levels = pyramid.levels
         if self._version > 2 and forms_a_surface(levels[STREAK_LEVEL]):
@@ -103,7 +108,7 @@ class PyramidEngine:
         if len(slots) and forms_a_surface(levels[SHEET_LEVEL]) and (is_suspect := find_suspects(levels)).any():
             probes = probes_in(levels, is_suspect)
             is_rejected = find_rejected(levels, probes, self._drafts_of(pyramid, probes, self._first_policy(levels)))
-            slots = self._answer_by_cell(levels, SHEET_LEVEL, is_rejected, slots, out)
+            slots = self._answer_by_cell(levels, SHEET_LEVEL, is_rejected & ~is_rack, slots, out)
         return slots
 
     def _answer_by_cell(self, levels: Levels, level: int, is_chosen: Bools, slots: Slots, out: Float32s) -> Slots:
@@ -125,7 +130,7 @@ class PyramidEngine:
         probes = here().xp.flatnonzero(marks).astype(np.int32)
         drafts = self._drafts_of(pyramid, probes, policy)
         policy[find_clutter(pyramid.levels, probes, drafts)] = ASK_FOR_SURFACES
-        others = slots[~marks[slots]]
+        others = slots[~marks.take(slots)]
         _in_jobs(lambda some: self._draft(pyramid, some, policy, drafts), others, advance)
         advance(len(slots) - len(others))
         return drafts

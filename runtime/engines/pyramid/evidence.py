@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runtime.compute.arrays import Float32s, Int32s
+from runtime.compute.arrays import Float32s, Float64s, Int32s
 from runtime.compute.device import Scratch, here, per_item, per_lanes
 from runtime.compute.jit import inline
 from runtime.compute.lanes import WIDTH, load, load_rows, store_columns, store_rows
@@ -45,7 +45,7 @@ def gather_evidence(levels: Levels) -> Evidence:
     ancestors = ancestors_of(levels, sampled)
     chains = in_whole_lanes(ancestors)
     count = chains.shape[1]
-    each_point = Evidence(xp.empty((count, COLUMNS), F), xp.empty((count, COLUMNS), F))
+    each_point = Evidence(here().table(count, F), here().table(count, F))
     here().each(_measure, count, levels, chains, each_point, scratch=Scratch(ints=NEIGHBOURS))
     return Evidence(
         _means(each_point.textures, ancestors[TEXTURE_LEVEL], levels[TEXTURE_LEVEL].neighbours),
@@ -166,16 +166,25 @@ def _means(rows: Float32s, nodes: Int32s, neighbours: Int32s) -> Float32s:
     members, starts = on_device.grouped(nodes, count)
     sums = xp.zeros((count, COLUMNS), np.float64)
     here().each(_sum_members, count, rows, members, starts, sums)
-    sizes = starts[1:] - starts[:-1]
-    totals = sizes[neighbours].sum(1)
-    means = xp.zeros_like(sums)
-    for column in range(NEIGHBOURS):
-        means += sums[neighbours[:, column]]
-    return (means / xp.maximum(totals, 1)[:, None]).astype(F)
+    means = here().table(count, F)
+    here().each(_average_around, count, sums, starts, neighbours, means)
+    return means
 
 
 @per_item
-def _sum_members(node: int, _: Scratch, rows: Float32s, members: Int32s, starts: Int32s, sums: Float32s) -> None:
+def _sum_members(node: int, _: Scratch, rows: Float32s, members: Int32s, starts: Int32s, sums: Float64s) -> None:
     for member in range(starts[node], starts[node + 1]):
         for column in range(COLUMNS):
-            sums[node, column] += rows[members[member], column]
+            sums[np.uint32(node), column] += rows[np.uint32(members[member]), column]
+
+
+@per_item
+def _average_around(node: int, _: Scratch, sums: Float64s, starts: Int32s, neighbours: Int32s, means: Float32s) -> None:
+    size = 0
+    for j in range(NEIGHBOURS):
+        size += starts[neighbours[node, j] + 1] - starts[neighbours[node, j]]
+    for column in range(COLUMNS):
+        total = 0.0
+        for j in range(NEIGHBOURS):
+            total += sums[np.uint32(neighbours[node, j]), column]
+        means[node, column] = total / max(size, 1)

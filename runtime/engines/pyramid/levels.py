@@ -63,7 +63,7 @@ def ancestors_of(levels: Levels, slots: Ints) -> Int32s:
     """(LEVELS, Q): the node that holds each point, on every level."""
     chain = [slots.astype(np.int32, copy=False)]
     for level in levels[:-1]:
-        chain.append(level.parents[chain[-1]])
+        chain.append(level.parents.take(chain[-1]))
     return here().xp.stack(chain)
 
 
@@ -83,9 +83,9 @@ def regional_means(levels: Levels, values: Array) -> Float64s:
     tops = middle_to_top(levels)
     count = len(levels[-1].hashes)
     around = levels[-1].neighbours[:count]
-    sums = xp.bincount(tops, values.astype(np.float64), count)[around].sum(1)
-    sizes = xp.bincount(tops, minlength=count)[around].sum(1)
-    return (sums / sizes)[tops]
+    sums = xp.bincount(tops, values.astype(np.float64), count).take(around).sum(1)
+    sizes = xp.bincount(tops, minlength=count).take(around).sum(1)
+    return (sums / sizes).take(tops)
 
 
 def in_whole_lanes(ancestors: Int32s) -> Int32s:
@@ -123,13 +123,13 @@ def _merged(tree: Tree, cells: Float32s, neighbours: Int32s) -> tuple[Tree, Floa
     device.each(_join_seed, tree.size, tree.xyz, neighbours, is_seed, seeds)
 
     group_numbers = xp.cumsum(seeds == xp.arange(tree.size, dtype=np.int32), dtype=np.int32) - 1
-    groups = group_numbers[seeds]
+    groups = group_numbers.take(seeds)
     centroids = xp.empty((int(group_numbers[-1]) + 1, 3))
     members, starts = on_device.grouped(groups, len(centroids))
     device.each(_average, len(centroids), tree.xyz, cells, seeds, members, starts, centroids)
 
     coarse = on_device.build_tree(centroids)  # which makes one node of groups that share a centroid
-    parents = coarse.slots[groups]
+    parents = coarse.slots.take(groups)
     coarse_cells = _single_cells(coarse)
     members, starts = on_device.grouped(parents, coarse.size)
     device.each(_accumulate, coarse.size, tree, cells, members, starts, coarse, coarse_cells)

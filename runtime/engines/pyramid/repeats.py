@@ -29,7 +29,7 @@ SHEET_LEVEL = 3
 _FEWEST_CELLS = 64  # on a coarse level: fewer make no surface of their own
 _SHEET = 0.3  # a fit is one if its thickness over its width is less
 _STREAK = 0.05  # or if its width over its length is less
-_STANDING = 0.6  # a sheet stands on a surface if the cosine between their normals is less
+STANDING = 0.6  # a sheet stands on a surface if the cosine between their normals is less
 _LEAST_STANDING_SHARE = 0.15
 _LEAST_REJECTED_SHARE = 0.15
 
@@ -41,7 +41,7 @@ def find_suspects(levels: Levels) -> Bools:
     """
     tops = middle_to_top(levels)
     sheets = levels[MIDDLE].planes[: len(tops)]
-    is_standing = _stands(sheets, levels[-1].planes[tops, SMOOTH:SHARP])
+    is_standing = stands(sheets, levels[-1].planes[tops, SMOOTH:SHARP])
     return regional_means(levels, is_standing) > _LEAST_STANDING_SHARE
 
 
@@ -66,7 +66,7 @@ def find_rejected(levels: Levels, probes: Slots, drafts: Float32s) -> Bools:
     count = len(levels[MIDDLE].hashes)
     nodes = ancestors_of(levels, probes)[MIDDLE]
     normals = drafts[probes, :RAW_ERROR]
-    is_rejected = normals.any(1) & _stands(levels[MIDDLE].planes[nodes], normals)
+    is_rejected = normals.any(1) & stands(levels[MIDDLE].planes[nodes], normals)
     rejected = regional_means(levels, xp.bincount(nodes, is_rejected.astype(np.float64), count))
     points = regional_means(levels, xp.bincount(levels[1].parents, xp.bincount(levels[0].parents), count))
     return rejected * PROBED_EVERY > _LEAST_REJECTED_SHARE * points
@@ -81,8 +81,9 @@ def coarse_cloud(levels: Levels, coarse: int, slots: Slots) -> tuple[Tree, Slots
     return tree, tree.slots[ancestors_of(levels, slots)[coarse]]
 
 
-def _stands(planes: Float32s, normals: Float32s) -> Bools:
+def stands(planes: Float32s, normals: Float32s, cosine: float = STANDING) -> Bools:
     """Whether each fit is a sheet that stands on a surface with the given normal."""
     is_sheet = (planes[:, THICKNESS] < _SHEET) | (planes[:, ASPECT] < _STREAK)
-    cosines = here().xp.abs((planes[:, SMOOTH:SHARP] * normals).sum(1))
-    return is_sheet & (cosines < _STANDING)
+    x, y, z = (planes[:, SMOOTH:SHARP] * normals).T
+    cosines = here().xp.abs(x + y + z)
+    return is_sheet & (cosines < cosine)
