@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runtime.compute.arrays import Float32s, Floats, Ints
+from runtime.compute.arrays import Float32s, Floats
 
 _MOST_BINS = 24
 _FEWEST_IN_A_BIN = 50
-_FEWEST_FROM_A_CLOUD = 30
 _GUESS_DEGREES = float(np.degrees(1))  # the mean error of a random direction
 
 Record = dict[str, list[float]]
@@ -22,14 +21,14 @@ class ErrorCurve:
     degrees: list[float]
 
     @classmethod
-    def fit(cls, raw_errors: Floats, degrees: Floats, clouds: Ints) -> "ErrorCurve":
-        """From held-out predictions, their true errors, and the number of the cloud that each is from."""
+    def fit(cls, raw_errors: Floats, degrees: Floats) -> "ErrorCurve":
+        """From held-out predictions and their true errors."""
         from scipy.optimize import isotonic_regression
 
         bin_count = int(np.clip(len(raw_errors) // _FEWEST_IN_A_BIN, 1, _MOST_BINS))
         bins = np.array_split(np.argsort(raw_errors), bin_count)
         knots = [float(raw_errors[each].mean()) for each in bins]
-        means = isotonic_regression([_typical_mean(degrees[each], clouds[each]) for each in bins]).x.tolist()
+        means = isotonic_regression([degrees[each].mean() for each in bins]).x.tolist()
         # The last knot lets a raw error beyond what surfaces gave, as in foliage, rise to the error of a guess.
         return cls([0.0, *knots, max(1.0, 1.5 * knots[-1])], [0.0, *means, max(_GUESS_DEGREES, means[-1])])
 
@@ -43,14 +42,3 @@ class ErrorCurve:
 
     def __call__(self, raw_errors: Floats) -> Float32s:
         return np.interp(raw_errors, self.raw_errors, self.degrees).astype(np.float32)
-
-
-def _typical_mean(degrees: Floats, clouds: Ints) -> float:
-    """The mean error in the median cloud.
-
-    A few scenes hold detail finer than their points, such as steps seen from the air. Its errors are large and leave no
-    trace in the points, and a mean over all scenes would charge them to every clean plane.
-    """
-    counts = np.bincount(clouds)
-    means = (np.bincount(clouds, degrees) / counts.clip(1))[counts >= _FEWEST_FROM_A_CLOUD]
-    return float(np.median(means) if len(means) else degrees.mean())

@@ -10,11 +10,9 @@ from torch import Tensor, nn
 from calibration.normal_error import ErrorCurve
 from runtime.errors import InputError
 from training.optimiser import mixed_precision
-from training.simulator import PATTERNS
 from training.task import HeldOut, Task
 
 _RANDOM_ANGLE = 1.0  # the mean error, in radians, of a guess: what a point on no surface is taught to report
-_REAL_OVER_SIMULATED = 1.35  # for the same raw error, so much more do normals miss on real scans than on simulated ones
 
 
 def angle_between(predicted: Tensor, truth: Tensor) -> Tensor:
@@ -38,6 +36,9 @@ def error_loss(expected: Tensor, angle: Tensor, on_surface: Tensor) -> Tensor:
 class NormalTask(Task):
     """Samples hold `truth`, the true normal in their frame or zero. A network gives a normal, then its raw error."""
 
+    share_of_error_left = 1.0
+    """Of the network's, in its engine."""
+
     def validate(self, network: nn.Module, clouds: HeldOut, device: str) -> tuple[dict[str, float], dict[str, Any]]:
         """The mean of the clouds' RMSE in degrees for each category, and the curve from raw error to degrees."""
         rmses = defaultdict(list)
@@ -53,9 +54,8 @@ class NormalTask(Task):
             raw_errors.append(raw_error[labelled].cpu().numpy())
             degrees = angle_between(normal, batch["truth"])[labelled].rad2deg().cpu().numpy()
             rmses[category].append(np.sqrt(np.mean(degrees**2)))
-            angles.append(degrees * _REAL_OVER_SIMULATED if category in PATTERNS else degrees)
+            angles.append(self.share_of_error_left * degrees)
         if not rmses:
             raise InputError("no point of the held-out clouds has a normal to validate against")
-        numbers = np.repeat(np.arange(len(angles)), list(map(len, angles)))
-        curve = ErrorCurve.fit(np.concatenate(raw_errors), np.concatenate(angles), numbers)
+        curve = ErrorCurve.fit(np.concatenate(raw_errors), np.concatenate(angles))
         return {category: float(np.mean(rmses[category])) for category in sorted(rmses)}, {"error": curve.record()}

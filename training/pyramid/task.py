@@ -46,6 +46,7 @@ _CLUMP = 3
 
 class PyramidTask(NormalTask):
     validation_samples = 1500
+    share_of_error_left = 0.95  # after the polish
     optional_files = (QUANTISED, SHORTCUT, POLISH)
 
     def __init__(self, shortcut_loss: float, polish_size: int) -> None:

@@ -72,11 +72,12 @@ class PyramidEngine:
         self.bytes_per_point = 330 if views == 1 else 400
         self.seconds_per_point = 3e-6 * views
 
-    def predict(self, tree: Tree, slots: Slots, out: Float32s, advance: Advance) -> None:
+    def predict(self, tree: Tree, slots: Slots, out: Float32s, advance: Advance, *, of_cells: bool = False) -> None:
+        """`of_cells` says that the points are cells of repeats, which lie as evenly in depth as boards do."""
         asked = len(slots)
         pyramid = build_pyramid(tree)
         is_rack = here().xp.zeros(len(pyramid.levels[MIDDLE].hashes), np.bool_)
-        if self._version > 2:
+        if self._version > 2 and not of_cells:
             is_rack = find_racks(pyramid.levels)
         if self._version > 1:
             slots = self._answer_repeats(pyramid, is_rack, slots, out)
@@ -117,7 +118,7 @@ class PyramidEngine:
             return slots
         coarse, cells = coarse_cloud(levels, level, chosen)
         predictions = here().xp.zeros((coarse.size, out.shape[1]), F)
-        self.predict(coarse, here().xp.unique(cells), predictions, _ignore)
+        self.predict(coarse, here().xp.unique(cells), predictions, _ignore, of_cells=True)
         out[chosen] = predictions[cells]
         return points_in(levels, ~is_chosen, slots)
 
