@@ -11,7 +11,7 @@ import numpy as np
 
 from export.half import to_half
 from export.normals import export_pff, export_pyramid
-from export.torch_backend import TorchBackend, inference_network
+from export.torch_backend import inference_network
 from export.ugd import export_grade, export_ugd
 from runtime.atomic import check_output
 from runtime.backends.base import Backend
@@ -46,6 +46,7 @@ from runtime.search.tree import build_tree
 from training.checkpoint import Checkpoint
 from training.recipes import TASKS
 from training.simulator import simulate_scan
+from training.torch_backend import TorchBackend
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""The network itself as a back end: the reference for exported graphs, and a GPU's last resort."""
+"""The network itself on a GPU, as the last resort among its back ends."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -26,17 +26,6 @@ def inference_network(checkpoint: Checkpoint) -> nn.Module:
     if checkpoint.progress.trunk:
         return network.trunk
     return network.describer if checkpoint.recipe.model in ("ugd", "grade") else network
-
-
-class TorchBackend:
-    name = "torch"
-
-    def __init__(self, network: nn.Module) -> None:
-        self._network = network.eval()
-
-    def __call__(self, *inputs: Array) -> Sequence[Array]:
-        with torch.no_grad():
-            return [each.contiguous().numpy() for each in self._network(*map(torch.from_numpy, inputs))]
 
 
 def run_in_half_precision(network: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:

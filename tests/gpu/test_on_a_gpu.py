@@ -34,7 +34,8 @@ NOT_INSTALLED = "installed", "No module", "CPU build", "build of torch"
 
 
 @pytest.fixture(params=["card", "stand_in"])
-def gpu(request):
+def gpu(request, monkeypatch):
+    monkeypatch.setattr(loading, "has_byte_lanes", lambda: False)  # a GPU is held against the CPU in float32
     if request.param == "stand_in":
         with standing_in(StandIn()) as stand_in:
             yield stand_in

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 
-from export.torch_backend import TorchBackend
 from runtime.compute.byte_lanes import MOST_IN_A_PAIR, as_bytes, dot_bytes, has_byte_lanes
 from runtime.compute.jit import kernel
 from runtime.compute.lanes import WIDTH, load, store
@@ -26,6 +25,7 @@ from tests.clouds import off_by
 from training.pyramid.network import PyramidConfig, PyramidNet
 from training.pyramid.quantise import quantised
 from training.simulator import simulate_scan
+from training.torch_backend import TorchBackend
 
 needs_byte_lanes = pytest.mark.skipif(not has_byte_lanes(), reason="needs an x86 processor with AVX2")
 

@@ -58,7 +58,7 @@ class ShortcutNet(nn.Module):
     @torch.no_grad()
     def to_bytes(self, least_gain: float) -> bytes:
         """A point with the logarithmic gain `least_gain` gets a doubt of 1."""
-        layers = Layers(*map(kernel_matrix, (self.first, self.second, self.third)))._asdict()
+        layers = {name: kernel_matrix(getattr(self, name)) for name in Layers._fields}
         layers["third"] *= self.scales
         layers["third"][-1] += self.offsets
         layers["third"][-1, LOG_DOUBT] -= least_gain

@@ -32,6 +32,7 @@ from training.pyramid.polish import fit_polish, polish_samples
 from training.pyramid.quantise import can_be_quantised, quantised
 from training.pyramid.shortcut import fit_shortcut, shortcut_inputs
 from training.task import Recipe, Samples
+from training.torch_backend import TorchBackend
 
 _CANDIDATES = 4  # for each training sample
 _EVIDENCE_JITTER = 0.08  # keeps the network from knowing a cloud, or a quirk of the simulator, by exact figures
@@ -46,7 +47,7 @@ _CLUMP = 3
 
 class PyramidTask(NormalTask):
     validation_samples = 1500
-    share_of_error_left = 0.95  # after the polish
+    share_of_error_left = 0.98  # after the polish; chosen on real scans
     optional_files = (QUANTISED, SHORTCUT, POLISH)
 
     def __init__(self, shortcut_loss: float, polish_size: int) -> None:
@@ -153,12 +154,8 @@ def _unambiguous(source: Source, rng: np.random.Generator) -> tuple[str, Cloud]:
 
 
 def _drafting_engine(network: PyramidNet, files: dict[str, bytes]) -> PyramidEngine:
-    @torch.no_grad()
-    def backend(*inputs: Float32s) -> list[Float32s]:
-        return [each.numpy() for each in network(*map(torch.from_numpy, inputs))]
-
     return PyramidEngine(
-        backend,
+        TorchBackend(network),
         Shortcut(files[SHORTCUT]) if SHORTCUT in files else None,
         quantised=QuantisedNetwork(files[QUANTISED]) if QUANTISED in files and has_byte_lanes() else None,
         version=VERSION,

@@ -80,7 +80,7 @@ def stored_arrays(network: Network) -> dict[str, np.ndarray]:
     for name, part in zip(Network._fields, network, strict=True):
         if isinstance(part, Layer):
             arrays[f"{name}.weights"] = part.weights
-        arrays[name] = np.stack(part.scaling if isinstance(part, Layer) else part)
+        arrays[name] = np.array(part.scaling if isinstance(part, Layer) else part)
     return arrays
 
 

@@ -51,7 +51,7 @@ def _runs_across(top: Level, node: int, direction: Vector) -> bool:
         along += dot(step, direction) * dot(step, direction)
         spread += dot(step, step)
     normal = top.planes[node, SMOOTH], top.planes[node, SMOOTH + 1], top.planes[node, SMOOTH + 2]
-    return along < _ALONG * spread or abs(dot(normal, direction)) > _ACROSS
+    return bool(along < _ALONG * spread or abs(dot(normal, direction)) > _ACROSS)
 
 
 @per_item
