@@ -73,7 +73,7 @@ def neighbours_in(
     Unless `ordered`, neighbours at nearly the same distance may be swapped. The leaves may be those of another
     tree, of `queries`.
     """
-    capacity = padded(k + k // 3 + 24)
+    capacity = max(padded(k + k // 2 + 3), 2 * WIDTH)
     candidates, lists, stack = _scratch_for(threading.get_ident(), capacity, stack_size(tree))
     _sweep(tree, queries or tree, leaves, found, ordered, candidates, lists, stack)
 

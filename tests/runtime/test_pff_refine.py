@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 import sdk
 from runtime.engines.folder import GRAPH, write_folder
@@ -14,6 +14,7 @@ from runtime.engines.pff.field import FIELD, AngleField
 from runtime.engines.shipped import MODELS
 from runtime.search.tree import build_tree
 from tests.clouds import SURVEY, off_by, sphere
+from tests.runtime.test_blas import fewest_threads
 
 QUERIES = 12
 TRUTH = sphere(6000)
@@ -57,13 +58,13 @@ def test_the_search_keeps_blas_to_one_thread(engine, monkeypatch):
     counts = set()
 
     def search(self, pooled, start):
-        counts.update(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
+        counts.add(fewest_threads())
         return start
 
     monkeypatch.setattr(AngleField, "search", search)
     with threadpool_limits(2, "blas"):
         run(engine, given=GIVEN, rows=[0])
-    assert counts <= {1}
+    assert counts == {1}
 
 
 def test_an_unknown_normal_is_predicted_directly(engine):

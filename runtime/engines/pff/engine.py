@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from runtime.backends.base import Backend
 from runtime.compute.arrays import Bools, Float32s, Slots
+from runtime.compute.blas import one_blas_thread
 from runtime.compute.device import here
 from runtime.compute.threads import spans
 from runtime.engines.base import RAW_ERROR, Advance
-from runtime.engines.pff.field import AngleField, one_blas_thread
+from runtime.engines.pff.field import AngleField
 from runtime.engines.pff.patches import Patches, cut_patches
 from runtime.errors import EngineError
 from runtime.geometry.algebra import F

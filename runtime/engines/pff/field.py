@@ -1,7 +1,6 @@
 """The angle field: from a patch's pooled vector, how far any direction is from the normal. And the search of it."""
 
 import io
-from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -18,13 +17,6 @@ EMBEDDING_LAYERS = 3
 _CANDIDATES = 32
 # Each disc of candidates is a little wider than the gaps in the one before it. The first holds every direction.
 _RADII = np.radians([90, 26, 8, 2.5, 0.8, 0.25])
-
-
-def one_blas_thread() -> AbstractContextManager[object]:
-    """Search inside this. The field's products are small, and BLAS's threads would spin against the engine's own."""
-    from threadpoolctl import threadpool_limits
-
-    return threadpool_limits(1, "blas")
 
 
 class _Layer(NamedTuple):

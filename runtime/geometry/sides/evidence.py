@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runtime.compute.arrays import Bools, Float64s, Points
+from runtime.compute.blas import one_blas_thread
 from runtime.geometry.sides import votes
 from runtime.geometry.sides.field import Halves, Sides
 from runtime.geometry.sides.layout import coverage_of, rim_share
@@ -23,6 +24,7 @@ _LARGEST_REGION = 1.3 * REGION_POINTS
 _MARGIN = 0.25  # of a region's width
 
 
+@one_blas_thread()
 def find_sides(sample: Sample, *, is_upright: bool = False) -> Sides:
     """`is_upright` says that Z is known to be up, as on a map. Otherwise that is only likely."""
     count = len(sample) / sample.share

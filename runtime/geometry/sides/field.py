@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runtime.compute.arrays import Bools, Float32s, Float64s, Floats, Int32s, Points
+from runtime.compute.blas import one_blas_thread
 from runtime.compute.jit import kernel
 from runtime.compute.threads import for_spans
 from runtime.geometry.algebra import F, dot, plus
@@ -81,6 +82,7 @@ class Sides:
     by_relief: Relief | None = None
     by_halves: "Halves | None" = None
 
+    @one_blas_thread()
     def votes(self, points: Points, is_neighbour: Bools, queries: Points, normals: Float32s) -> Float32s:
         """For (Q, 3) finite queries: from 1 if the unit normal surely faces the scanned side, to -1 if surely not.
 
