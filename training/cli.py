@@ -37,6 +37,9 @@ def train_models(
     start_from: Annotated[
         str | None, Option(help="Fine-tune a shipped model (by name), a checkpoint or an engine folder.")
     ] = None,
+    average_with: Annotated[
+        str | None, Option(help="Start from the mean of --start-from and this, another stage of its training.")
+    ] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     settings: Annotated[
@@ -57,6 +60,8 @@ def train_models(
         raise InputError(f"there is no preset {preset!r}; choose from {', '.join(PRESETS)}")
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda: this build of torch sees no CUDA device")
+    if average_with and not start_from:
+        raise InputError("--average-with needs --start-from, to name the other run")
     recipe = replace(PRESETS[preset], steps=steps or PRESETS[preset].steps, seed=seed)
     task = TASKS[recipe.model]
     start_name = start_from or task.builds_on
@@ -66,7 +71,7 @@ def train_models(
     recipe = with_settings(recipe, settings or [])
     folder = output or Path("runs") / preset
     sources = open_sources(data, recipe.scan_share, recipe.lookalike_share, clean=task.needs_clean_clouds)
-    run = open_run(folder, recipe, data, start)
+    run = open_run(folder, recipe, data, start, shipped_or_path(average_with) if average_with else None)
     make_folder(folder)
     chosen = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
     print_message(

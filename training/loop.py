@@ -114,7 +114,7 @@ class _Trainer:
     @torch.no_grad()
     def fit(self) -> None:
         self._pool = {}
-        done = replace(self._run.recipe, steps=self._run.progress.step)
+        done = replace(self._run.recipe, steps=max(self._run.progress.step, self._run.recipe.fit_steps))
         self._run.fitted, calibration = self._task.fit(self._network, self._sources.training, done, self._device)
         self._run.progress.calibration |= calibration
 

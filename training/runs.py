@@ -15,9 +15,12 @@ from training.recipes import TASKS
 from training.task import Recipe
 
 
-def open_run(folder: Path, recipe: Recipe, data: Path | None, start_from: Path | None) -> Checkpoint:
+def open_run(
+    folder: Path, recipe: Recipe, data: Path | None, start_from: Path | None, average_with: Path | None = None
+) -> Checkpoint:
     """The run that `folder` holds, or a new one."""
-    progress = Progress(data.resolve().name if data else None, start_from.name if start_from else None)
+    starts = " and ".join(each.name for each in (start_from, average_with) if each)
+    progress = Progress(data.resolve().name if data else None, starts or None)
     if (folder / FILE_NAME).exists():
         return _resumed(folder, recipe, progress)
     torch.manual_seed(recipe.seed)
@@ -25,6 +28,8 @@ def open_run(folder: Path, recipe: Recipe, data: Path | None, start_from: Path |
     network = task.network(recipe.network)
     if start_from:
         start = load_checkpoint(start_from)
+        if average_with:
+            start.weights = _mean_weights(start, average_with)
         if task.builds_on:
             progress.trunk = start.progress.trunk or start.record()
             progress.calibration = start.progress.calibration
@@ -33,6 +38,14 @@ def open_run(folder: Path, recipe: Recipe, data: Path | None, start_from: Path |
         except RuntimeError as error:
             raise InputError(f"{start_from}: these weights do not fit this {recipe.model} network") from error
     return Checkpoint(recipe, progress, network.state_dict())
+
+
+def _mean_weights(start: Checkpoint, other_path: Path) -> dict[str, torch.Tensor]:
+    """Two stages of one line of training each have quirks from their last clouds, and their mean has fewer."""
+    other = load_checkpoint(other_path).weights
+    if {name: each.shape for name, each in other.items()} != {name: each.shape for name, each in start.weights.items()}:
+        raise InputError(f"{other_path} is another kind or size of network, so it cannot be averaged with this one")
+    return {name: (each.float() + other[name].float()) / 2 for name, each in start.weights.items()}
 
 
 def _resumed(folder: Path, recipe: Recipe, progress: Progress) -> Checkpoint:

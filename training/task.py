@@ -36,6 +36,7 @@ class Recipe:
     seed: int = 0
     passes: int = 1  # over each sample of a round
     lookalike_share: float = 0.0  # of the clouds: shapes that resemble a scanner's noise
+    fit_steps: int = 0  # a shorter run gets the fitted files of one this long
 
 
 class Task(ABC):

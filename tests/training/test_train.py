@@ -17,6 +17,7 @@ from training.checkpoint import load_checkpoint
 from training.cli import app as train_app
 from training.data.sources import open_sources
 from training.recipes import PRESETS, TASKS
+from training.runs import open_run
 
 TINY = ["--set", "batch=64", "--set", "clouds_per_round=2", "--set", "steps_per_round=3"]
 
@@ -63,6 +64,16 @@ def test_fine_tune_on_generated_shapes_then_export_then_run(tmp_path):
     assert b"site-packages" not in (tmp_path / "engines/pyramid/model.onnx").read_bytes()
     with pytest.raises(sdk.OutputError, match="already exists"):
         invoke(export_app, tmp_path / "run", "-o", tmp_path / "engines")
+
+
+def test_two_runs_are_averaged_if_they_are_alike(tmp_path):
+    stages = OLD_ENGINE.with_name("pyramid-version-2"), OLD_ENGINE
+    mean = open_run(tmp_path, PRESETS["pyramid"], None, MODELS / "pyramid", stages[0]).weights["embed.weight"]
+    one, other = (load_checkpoint(each).weights["embed.weight"].float() for each in (MODELS / "pyramid", stages[0]))
+    assert not torch.equal(one, other)
+    assert torch.equal(mean, (one + other) / 2)
+    with pytest.raises(sdk.InputError, match="cannot be averaged"):
+        open_run(tmp_path, PRESETS["pyramid"], None, *stages)
 
 
 def test_pff_trains_and_exports_both_its_engines(tiles, tmp_path):

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from runtime.engines.pff.field import FIELD, AngleField, one_blas_thread
+from runtime.compute.blas import one_blas_thread
+from runtime.engines.pff.field import FIELD, AngleField
 from runtime.errors import InputError
 from runtime.geometry.directions import angles_in_degrees
 from sdk.io.labelled import Cloud
