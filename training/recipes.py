@@ -24,9 +24,9 @@ PRESETS = {
         network={"width": 16, "hidden": 128, "evidence": True},
     ),
     "pyramid-large": Recipe(
-        "pyramid-large", steps=25_500, batch=2048, learning_rate=2e-3, weight_decay=0.015,
-        clouds_per_round=192, steps_per_round=1500, passes=2, scan_share=0.67, lookalike_share=0.04,
-        network={"width": 16, "hidden": 128, "evidence": True, "views": 6},
+        "pyramid-large", steps=24_000, batch=2048, learning_rate=2e-3, weight_decay=0.015,
+        clouds_per_round=320, steps_per_round=1500, passes=2, scan_share=0.55, lookalike_share=0.06,
+        network={"width": 32, "hidden": 192, "evidence": True, "views": 3},
     ),
     "pff": Recipe(
         "pff", steps=13_300, batch=32, learning_rate=1.5e-3, weight_decay=0.05,

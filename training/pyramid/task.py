@@ -47,7 +47,7 @@ _CLUMP = 3
 
 class PyramidTask(NormalTask):
     validation_samples = 1500
-    share_of_error_left = 0.98  # after the polish; chosen on real scans
+    share_of_error_left = 0.945  # after the polish; chosen on real scans
     optional_files = (QUANTISED, SHORTCUT, POLISH)
 
     def __init__(self, shortcut_loss: float, polish_size: int) -> None:
