@@ -6,7 +6,16 @@ from typing import NamedTuple
 from runtime.compute.arrays import Float32s, Int32s
 from runtime.compute.device import Scratch, here, per_lanes
 from runtime.compute.jit import inline
-from runtime.compute.lanes import WIDTH, counting_from, load, load_rows, store_columns, store_rows, where
+from runtime.compute.lanes import (
+    WIDTH,
+    counting_from,
+    load,
+    load_half_rows,
+    load_rows,
+    store_columns,
+    store_rows,
+    where,
+)
 from runtime.geometry.algebra import (
     TINY,
     F,
@@ -63,11 +72,14 @@ _GAIN = F(20)  # keeps a product of fifteen residuals inside float32's range
 _PATCH_COLUMNS = 4  # a neighbour's offset from the node over the radius, and its weight
 
 
-def fit_nodes(cells: Float32s, neighbours: Int32s) -> Float32s:
-    """A row of planes for each row of `neighbours`, whose length is a multiple of the lane width."""
-    planes = here().table(len(neighbours), F)
+def fit_nodes(cells: Float32s, neighbours: Int32s, are_points: bool) -> Float32s:
+    """A row of planes for each row of `neighbours`, whose length is a multiple of the lane width.
+
+    Of cells that `are_points`, only the positions are read. Their table then takes the planes, which saves a large one.
+    """
+    planes = cells if are_points else here().table(len(neighbours), F)
     scratch = Scratch(floats=_PATCH_COLUMNS * NEIGHBOURS, ints=NEIGHBOURS)
-    here().each(_fit, len(neighbours), cells, neighbours, planes, scratch=scratch)
+    here().each(_fit, len(neighbours), cells, are_points, neighbours, planes, scratch=scratch)
     return planes
 
 
@@ -147,7 +159,7 @@ def _principal(mass: Number, total: Vector, moments: Matrix) -> tuple[Vector, Ve
 
 @inline
 def _smooth_fit(
-    cells: Float32s, around: Int32s, node: Row, radius: Number, patch: Float32s
+    cells: Float32s, are_points: bool, around: Int32s, node: Row, radius: Number, patch: Float32s
 ) -> tuple[Vector, Vector, Vector]:
     """As `_principal`, in radii from the node. It leaves the neighbours in `patch` for the sharp fit."""
     shrink = F(1) / radius
@@ -156,14 +168,19 @@ def _smooth_fit(
     total = (zero, zero, zero)
     moments = (zero, zero, zero, zero, zero, zero)
     for j in range(NEIGHBOURS):
-        cell = load_rows(cells, load(around, j * WIDTH))
-        at = scaled(offset(cell, node), shrink)
+        nodes = load(around, j * WIDTH)
+        at = scaled(offset(load_half_rows(cells, nodes), node), shrink)
         taper = F(1.2) - dot(at, at)
-        weight = cell[MASS] * taper * taper
+        tapered_mass = taper
+        if not are_points:
+            cell = load_rows(cells, nodes)
+            tapered_mass = cell[MASS] * taper
+            moments = plus_matrix(moments, cell[SPREAD:SPREAD_END], tapered_mass * taper * shrink * shrink)
+        weight = tapered_mass * taper
         mass += weight
         total = plus(total, at, weight)
-        moments = plus_matrix(plus_outer(moments, at, weight), cell[SPREAD:SPREAD_END], weight * shrink * shrink)
-        store_columns(patch, _PATCH_COLUMNS * j * WIDTH, WIDTH, (*at, cell[MASS] * taper))
+        moments = plus_outer(moments, at, weight)
+        store_columns(patch, _PATCH_COLUMNS * j * WIDTH, WIDTH, (*at, tapered_mass))
     return _principal(mass, total, moments)
 
 
@@ -188,15 +205,16 @@ def _sharp_fit(patch: Float32s, smooth: Vector) -> tuple[Vector, Number]:
 
 
 @per_lanes
-def _fit(start: int, scratch: Scratch, cells: Float32s, neighbours: Int32s, planes: Float32s) -> None:
+def _fit(start: int, scratch: Scratch, cells: Float32s, are_points: bool, neighbours: Int32s, planes: Float32s) -> None:
     patch = scratch.floats
     around = scratch.ints
     store_columns(around, 0, WIDTH, load_rows(neighbours, counting_from(start)))
     node = load_rows(cells, load(around, 0))
-    farthest = offset(load_rows(cells, load(around, (NEIGHBOURS - 1) * WIDTH)), node)
-    radius = math.sqrt(dot(farthest, farthest) + node[SPREAD] + node[SPREAD + 1] + node[SPREAD + 2] + F(1e-30))
+    farthest = offset(load_half_rows(cells, load(around, (NEIGHBOURS - 1) * WIDTH)), node)
+    spread = where(are_points, F(0), node[SPREAD] + node[SPREAD + 1] + node[SPREAD + 2])
+    radius = math.sqrt(dot(farthest, farthest) + spread + F(1e-30))
 
-    centroid, shares, smooth = _smooth_fit(cells, around, node, radius, patch)
+    centroid, shares, smooth = _smooth_fit(cells, are_points, around, node, radius, patch)
     sharp, roughness = _sharp_fit(patch, smooth)
     height = dot(smooth, centroid) * radius
     # The floor keeps a line's two vanishing variances from giving a ratio of rounding errors.

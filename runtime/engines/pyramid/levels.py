@@ -41,7 +41,7 @@ def build_levels(tree: Tree, finest: Level | None = None) -> Levels:
 
     The tree's hashes decide which nodes merge. Levels with other hashes may share the fits of their `finest`.
     """
-    cells = _single_cells(tree)
+    cells = _any_point()
     levels: list[Level] = []
     for level in range(LEVELS):
         if finest is not None and level == 0:
@@ -49,7 +49,7 @@ def build_levels(tree: Tree, finest: Level | None = None) -> Levels:
             planes = finest.planes
         else:
             neighbours = _neighbour_lists(tree)
-            planes = fit_nodes(cells, neighbours)
+            planes = fit_nodes(cells if level else _single_cells(tree), neighbours, are_points=level == 0)
         hashes = tree.hashes[: tree.size]
         if level < LEVELS - 1:
             tree, cells, parents = _merged(tree, cells, neighbours)
@@ -97,8 +97,20 @@ def in_whole_lanes(ancestors: Int32s) -> Int32s:
     return chains
 
 
+def _any_point() -> Float32s:
+    """A table of cells whose one row has the mass and covariance of every point."""
+    cells = here().xp.zeros((1, COLUMNS), F)
+    cells[:, MASS] = 1
+    return cells
+
+
+@inline
+def _row_for(cells: Float32s, node: int) -> int:
+    return min(node, len(cells) - 1)
+
+
 def _single_cells(tree: Tree) -> Float32s:
-    cells = here().table(tree.size, F)
+    cells = here().table(padded(tree.size), F)
     here().each(_place, tree.size, tree.xyz, cells)
     return cells
 
@@ -190,7 +202,7 @@ def _average(
     mass = 0.0
     total = (0.0, 0.0, 0.0)
     for i in range(starts[group], starts[group + 1]):
-        weight = np.float64(cells[members[i], MASS])
+        weight = np.float64(cells[_row_for(cells, members[i]), MASS])
         mass += weight
         total = plus(total, _between(xyz, members[i], seed), weight)
     for axis in range(3):
@@ -215,7 +227,7 @@ def _accumulate(
     mixed_hashes = np.uint64(0)
     for i in range(starts[parent], starts[parent + 1]):
         child = members[i]
-        cell = cells[child]
+        cell = cells[_row_for(cells, child)]
         weight = np.float64(cell[MASS])
         own = cell[SPREAD], cell[SPREAD + 1], cell[SPREAD + 2], cell[SPREAD + 3], cell[SPREAD + 4], cell[SPREAD + 5]
         mass += weight
