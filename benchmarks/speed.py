@@ -45,7 +45,8 @@ def measured(command: Command) -> tuple[float, float, str]:
     """Seconds, peak megabytes, and the last line printed."""
     with tempfile.TemporaryFile("w+") as printed:
         started, child = time.perf_counter(), subprocess.Popen(command, stdout=printed, stderr=subprocess.STDOUT)
-        _, child.returncode, usage = os.wait4(child.pid, 0)
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
         seconds = time.perf_counter() - started
         printed.seek(0)
         last = printed.read().strip().rpartition("\n")[2]
