@@ -11,13 +11,14 @@ from runtime.engines.base import RAW_ERROR
 from runtime.engines.pyramid.drafts import DOUBT
 from runtime.engines.pyramid.fits import ASPECT, POSITION_COLUMNS, SHARP, SMOOTH
 from runtime.engines.pyramid.levels import MIDDLE, Levels, ancestors_of, is_probe, regional_means
-from runtime.engines.pyramid.repeats import STANDING, points_in, stands
+from runtime.engines.pyramid.repeats import SHEET, STANDING, points_in, stands
 from runtime.geometry.algebra import F
 
 _LEAST_BOARD_SHARE = 0.6
 _WIDE = 0.3  # of a fit's width over its length
 _EVEN = 0.695  # the squared mean of the depths' sizes over their mean square: 0.64 for noise, and 0.75 for a board
 _AGREEING = 0.995  # the cosine between a draft and its board
+_ROUGH_SHEET = 0.5  # of a fit's thickness over its width: too rough to beat any draft but one that stands on it
 _SAMPLED_EVERY = 2
 _ERROR = F(0.05)  # radians: about that of a plane through sixteen points of a board
 
@@ -47,12 +48,16 @@ def trust_boards(levels: Levels, is_rack: Bools, slots: Slots, drafts: Float32s)
     if is_rack.any():
         slots = points_in(levels, is_rack, slots)
         normals = drafts[slots, :RAW_ERROR]
-        slots = slots[normals.any(1) & _is_board(levels, slots, normals, _AGREEING)]
+        is_off = _is_board(levels, slots, normals, cosine=_AGREEING)
+        is_far_off = _is_board(levels, slots, normals, thickness=_ROUGH_SHEET)
+        slots = slots[normals.any(1) & (is_off | is_far_off)]
         drafts[slots, :RAW_ERROR] = levels[0].planes[slots, SMOOTH:SHARP]
         drafts[slots, RAW_ERROR] = _ERROR
         drafts[slots, DOUBT] = 0
 
 
-def _is_board(levels: Levels, slots: Slots, normals: Float32s, cosine: float = STANDING) -> Bools:
+def _is_board(
+    levels: Levels, slots: Slots, normals: Float32s, cosine: float = STANDING, thickness: float = SHEET
+) -> Bools:
     planes = levels[0].planes.take(slots, 0)
-    return stands(planes, normals, cosine) & (planes[:, ASPECT] > _WIDE)
+    return stands(planes, normals, cosine, thickness) & (planes[:, ASPECT] > _WIDE)

@@ -27,7 +27,7 @@ from runtime.search.tree import Tree
 SHEET_LEVEL = 3
 """Whose cells average the frames of a sheet."""
 _FEWEST_CELLS = 64  # on a coarse level: fewer make no surface of their own
-_SHEET = 0.3  # a fit is one if its thickness over its width is less
+SHEET = 0.3  # a fit is one if its thickness over its width is less
 _STREAK = 0.05  # or if its width over its length is less
 STANDING = 0.6  # a sheet stands on a surface if the cosine between their normals is less
 _LEAST_STANDING_SHARE = 0.15
@@ -81,9 +81,9 @@ def coarse_cloud(levels: Levels, coarse: int, slots: Slots) -> tuple[Tree, Slots
     return tree, tree.slots[ancestors_of(levels, slots)[coarse]]
 
 
-def stands(planes: Float32s, normals: Float32s, cosine: float = STANDING) -> Bools:
+def stands(planes: Float32s, normals: Float32s, cosine: float = STANDING, thickness: float = SHEET) -> Bools:
     """Whether each fit is a sheet that stands on a surface with the given normal."""
-    is_sheet = (planes[:, THICKNESS] < _SHEET) | (planes[:, ASPECT] < _STREAK)
+    is_sheet = (planes[:, THICKNESS] < thickness) | (planes[:, ASPECT] < _STREAK)
     x, y, z = (planes[:, SMOOTH:SHARP] * normals).T
     cosines = here().xp.abs(x + y + z)
     return is_sheet & (cosines < cosine)
