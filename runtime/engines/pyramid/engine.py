@@ -13,7 +13,7 @@ from runtime.engines.pyramid.clutter import find_clutter
 from runtime.engines.pyramid.drafts import empty_drafts
 from runtime.engines.pyramid.fits import ASPECT, NEIGHBOURS, SMOOTH, THICKNESS
 from runtime.engines.pyramid.graph import GraphNetwork, batch_size
-from runtime.engines.pyramid.levels import LEVELS, MIDDLE, Level, Levels, ancestors_of, is_probe
+from runtime.engines.pyramid.levels import LEVELS, MIDDLE, Level, Levels, ancestors_of, is_probe, probes_of
 from runtime.engines.pyramid.polish import Polish
 from runtime.engines.pyramid.quantised import QuantisedNetwork
 from runtime.engines.pyramid.racks import find_racks, trust_boards
@@ -24,7 +24,6 @@ from runtime.engines.pyramid.repeats import (
     find_suspects,
     forms_a_surface,
     points_in,
-    probes_in,
 )
 from runtime.engines.pyramid.shortcut import ASK_ALWAYS, ASK_FOR_SURFACES, ASK_IN_DOUBT, Shortcut
 from runtime.engines.pyramid.strays import find_strays
@@ -107,7 +106,7 @@ class PyramidEngine:
         if self._version > 2 and forms_a_surface(levels[STREAK_LEVEL]):
             slots = self._answer_by_cell(levels, STREAK_LEVEL, find_streaks(levels), slots, out)
         if len(slots) and forms_a_surface(levels[SHEET_LEVEL]) and (is_suspect := find_suspects(levels)).any():
-            probes = probes_in(levels, is_suspect)
+            probes = points_in(levels, is_suspect, probes_of(levels))
             is_rejected = find_rejected(levels, probes, self._drafts_of(pyramid, probes, self._first_policy(levels)))
             slots = self._answer_by_cell(levels, SHEET_LEVEL, is_rejected & ~is_rack, slots, out)
         return slots
@@ -127,11 +126,10 @@ class PyramidEngine:
         policy = self._first_policy(pyramid.levels)
         if not (self._shortcut and self._version > 2):
             return self._drafts_of(pyramid, slots, policy, advance)
-        marks = is_probe(pyramid.levels[0])
-        probes = here().xp.flatnonzero(marks).astype(np.int32)
+        probes = probes_of(pyramid.levels)
         drafts = self._drafts_of(pyramid, probes, policy)
         policy[find_clutter(pyramid.levels, probes, drafts)] = ASK_FOR_SURFACES
-        others = slots[~marks.take(slots)]
+        others = slots[~is_probe(pyramid.levels[0]).take(slots)]
         _in_jobs(lambda some: self._draft(pyramid, some, policy, drafts), others, advance)
         advance(len(slots) - len(others))
         return drafts

@@ -3,9 +3,13 @@
 A layer's weights have a row for every input, and a last one for the bias. Its inputs and outputs are rows of lanes.
 """
 
+import io
+from collections.abc import Sequence
+
 import numpy as np
 
 from runtime.compute.arrays import Float32s, Number
+from runtime.compute.device import here
 from runtime.compute.jit import inline
 from runtime.compute.lanes import WIDTH, load, store
 from runtime.geometry.algebra import F, Vector, plus, scaled
@@ -14,6 +18,12 @@ SUMS_AT_ONCE = 9
 """So many keep a core's multipliers busy. Every layer's width is a multiple."""
 RECTIFIED = F(0)
 LINEAR = F(-1e30)
+
+
+def uploaded_layers(content: bytes, names: Sequence[str]) -> list[Float32s]:
+    """From an .npz file, on the active device."""
+    with np.load(io.BytesIO(content)) as arrays:
+        return [here().upload(arrays[name].astype(F)) for name in names]
 
 
 @inline

@@ -12,7 +12,7 @@ from runtime.compute.arrays import Array, Bools, Coordinates, Float32s, Float64s
 from runtime.compute.device import Scratch, here, per_item
 from runtime.compute.jit import inline
 from runtime.compute.lanes import padded
-from runtime.engines.pyramid.fits import COLUMNS, MASS, NEIGHBOURS, SPREAD, fit_nodes
+from runtime.engines.pyramid.fits import COLUMNS, MASS, NEIGHBOURS, SPREAD, fit_nodes, offset
 from runtime.geometry.algebra import F, Vector, dot, plus, plus_matrix, plus_outer
 from runtime.search import on_device
 from runtime.search.tree import Tree, position, scramble
@@ -70,6 +70,16 @@ def ancestors_of(levels: Levels, slots: Ints) -> Int32s:
 def is_probe(finest: Level) -> Bools:
     """Marks a sample of the points, which is the same in any tiling."""
     return finest.hashes & (PROBED_EVERY - 1) == 0
+
+
+def probes_of(levels: Levels) -> Int32s:
+    """The slots that `is_probe` marks."""
+    return here().xp.flatnonzero(is_probe(levels[0])).astype(np.int32)
+
+
+@inline
+def to_neighbour(level: Level, node: int, j: int) -> Vector:
+    return offset(level.planes[level.neighbours[node, j]], level.planes[node])
 
 
 def middle_to_top(levels: Levels) -> Int32s:

@@ -4,7 +4,6 @@ That averages away the lottery of the levels, and hands the network's answers on
 seen. The polish reads nothing but lengths and angles, so it needs no frame.
 """
 
-import io
 import math
 from typing import NamedTuple
 
@@ -18,7 +17,16 @@ from runtime.engines.base import RAW_ERROR
 from runtime.engines.pyramid.drafts import DOUBT
 from runtime.engines.pyramid.evidence import TEXTURE_LEVEL, Evidence, length_of, texture_features
 from runtime.engines.pyramid.fits import NEIGHBOURS, load_planes, offset, squashed
-from runtime.engines.pyramid.layers import LINEAR, RECTIFIED, SUMS_AT_ONCE, dense, nine_sums, value_at, vector_at
+from runtime.engines.pyramid.layers import (
+    LINEAR,
+    RECTIFIED,
+    SUMS_AT_ONCE,
+    dense,
+    nine_sums,
+    uploaded_layers,
+    value_at,
+    vector_at,
+)
 from runtime.engines.pyramid.levels import Levels, ancestors_of, in_whole_lanes
 from runtime.engines.pyramid.tokens import Pyramid, shape_of
 from runtime.geometry.algebra import TINY, F, Number, Vector, dot, either, plus, scaled, signed_like
@@ -59,8 +67,7 @@ class Layers(NamedTuple):
 
 class Polish:
     def __init__(self, content: bytes) -> None:
-        with np.load(io.BytesIO(content)) as arrays:
-            self._layers = Layers(*(here().upload(arrays[name].astype(F)) for name in Layers._fields))
+        self._layers = Layers(*uploaded_layers(content, Layers._fields))
         rows = KNOWN_ROWS + self._layers.first.shape[1] + self._layers.second.shape[1]
         self._scratch = Scratch(floats=rows, ints=NEIGHBOURS)
 

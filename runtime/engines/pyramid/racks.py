@@ -10,7 +10,7 @@ from runtime.compute.device import here
 from runtime.engines.base import RAW_ERROR
 from runtime.engines.pyramid.drafts import DOUBT
 from runtime.engines.pyramid.fits import ASPECT, POSITION_COLUMNS, SHARP, SMOOTH
-from runtime.engines.pyramid.levels import MIDDLE, Levels, ancestors_of, is_probe, regional_means
+from runtime.engines.pyramid.levels import MIDDLE, Levels, ancestors_of, probes_of, regional_means
 from runtime.engines.pyramid.repeats import SHEET, STANDING, points_in, stands
 from runtime.geometry.algebra import F
 
@@ -27,7 +27,7 @@ def find_racks(levels: Levels) -> Bools:
     """For each node of the MIDDLE level, whether it lies in one."""
     xp = here().xp
     count = len(levels[MIDDLE].hashes)
-    probes = ancestors_of(levels, xp.flatnonzero(is_probe(levels[0])))
+    probes = ancestors_of(levels, probes_of(levels))
     is_board = _is_board(levels, probes[0], levels[-1].planes[probes[-1], SMOOTH:SHARP])
     has_boards = regional_means(levels, xp.bincount(probes[MIDDLE], is_board - _LEAST_BOARD_SHARE, count)) > 0
     if not has_boards.any():

@@ -17,7 +17,6 @@ from runtime.engines.pyramid.levels import (
     Level,
     Levels,
     ancestors_of,
-    is_probe,
     middle_to_top,
     regional_means,
 )
@@ -47,12 +46,6 @@ def find_suspects(levels: Levels) -> Bools:
 
 def forms_a_surface(level: Level) -> bool:
     return len(level.hashes) >= _FEWEST_CELLS
-
-
-def probes_in(levels: Levels, is_chosen: Bools) -> Slots:
-    """Those under some nodes of the MIDDLE level."""
-    probes = here().xp.flatnonzero(is_probe(levels[0])).astype(np.int32)
-    return points_in(levels, is_chosen, probes)
 
 
 def points_in(levels: Levels, is_chosen: Bools, slots: Slots) -> Slots:

@@ -3,7 +3,6 @@
 It runs as one kernel, and so leaves the same points to every back end.
 """
 
-import io
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from runtime.engines.base import RAW_ERROR
 from runtime.engines.pyramid.drafts import DOUBT, record
 from runtime.engines.pyramid.evidence import Evidence
 from runtime.engines.pyramid.fits import ASPECT
-from runtime.engines.pyramid.layers import LINEAR, RECTIFIED, dense, value_at, vector_at
+from runtime.engines.pyramid.layers import LINEAR, RECTIFIED, dense, uploaded_layers, value_at, vector_at
 from runtime.engines.pyramid.levels import LEVELS, MIDDLE, Level, Levels, in_whole_lanes
 from runtime.engines.pyramid.tokens import (
     FEATURES,
@@ -59,8 +58,7 @@ class Shortcut:
     """A point with a doubt of over 1 goes on to the network."""
 
     def __init__(self, content: bytes) -> None:
-        with np.load(io.BytesIO(content)) as arrays:
-            self._layers = Layers(*(here().upload(arrays[name].astype(F)) for name in Layers._fields))
+        self._layers = Layers(*uploaded_layers(content, Layers._fields))
         rows = _INPUTS_ROW + INPUTS + sum(layer.shape[1] for layer in self._layers)
         self._scratch = OUTLOOK_SCRATCH._replace(floats=rows)
 

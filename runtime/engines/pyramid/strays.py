@@ -12,7 +12,7 @@ from runtime.compute.arrays import Bools, Float32s, Slots
 from runtime.compute.device import Scratch, here, per_item
 from runtime.compute.jit import inline
 from runtime.engines.pyramid.fits import HEIGHT, NEIGHBOURS, SHARP, SMOOTH, THICKNESS, offset
-from runtime.engines.pyramid.levels import MIDDLE, Level, Levels, regional_means
+from runtime.engines.pyramid.levels import MIDDLE, Level, Levels, regional_means, to_neighbour
 from runtime.geometry.algebra import TINY, F, Vector, dot
 
 _COMPANIONS = 2  # so many may lie close to a stray: they make no surface with it
@@ -36,13 +36,8 @@ def find_strays(levels: Levels, slots: Slots) -> Bools:
 
 
 @inline
-def _to_neighbour(level: Level, node: int, j: int) -> Vector:
-    return offset(level.planes[level.neighbours[node, j]], level.planes[node])
-
-
-@inline
 def _distance(level: Level, node: int, j: int) -> float:
-    step = _to_neighbour(level, node, j)
+    step = to_neighbour(level, node, j)
     return math.sqrt(dot(step, step) + TINY)
 
 
@@ -84,7 +79,7 @@ def _forms_surface(finest: Level, slot: int) -> bool:
         is_in_flock = _distance(finest, neighbour, _COMPANIONS) < _IN_A_FLOCK * its_radius
         if its_radius > _DENSER * radius and not is_in_flock:
             sparse += 1
-            if abs(dot(_to_neighbour(finest, slot, j), _normal(plane, SHARP))) < _ON_PLANE * radius:
+            if abs(dot(to_neighbour(finest, slot, j), _normal(plane, SHARP))) < _ON_PLANE * radius:
                 on_plane += 1
     return on_plane >= _FEWEST_IN_A_SURFACE or (sparse >= _FEWEST_IN_A_SURFACE and plane[THICKNESS] < _THIN)
 

@@ -11,8 +11,16 @@ import numpy as np
 from runtime.compute.arrays import Bools, Slots
 from runtime.compute.device import Scratch, here, per_item
 from runtime.compute.jit import inline
-from runtime.engines.pyramid.fits import ASPECT, NEIGHBOURS, SMOOTH, offset
-from runtime.engines.pyramid.levels import MIDDLE, Level, Levels, ancestors_of, is_probe, regional_means
+from runtime.engines.pyramid.fits import ASPECT, NEIGHBOURS, SMOOTH
+from runtime.engines.pyramid.levels import (
+    MIDDLE,
+    Level,
+    Levels,
+    ancestors_of,
+    probes_of,
+    regional_means,
+    to_neighbour,
+)
 from runtime.geometry.algebra import TINY, F, Vector, cross, dot, scaled
 
 STREAK_LEVEL = 1
@@ -29,7 +37,7 @@ _LEAST_SHARE = 0.1
 def find_streaks(levels: Levels) -> Bools:
     """For each node of the MIDDLE level, whether many of the points around it lie in streaks."""
     xp = here().xp
-    ancestors = ancestors_of(levels, xp.flatnonzero(is_probe(levels[0])))
+    ancestors = ancestors_of(levels, probes_of(levels))
     count = len(levels[MIDDLE].hashes)
     is_in_streak = xp.zeros(ancestors.shape[1], np.bool_)
     here().each(_mark_streak, len(is_in_streak), levels[0], levels[-1], ancestors[0], ancestors[-1], is_in_streak)
@@ -38,16 +46,11 @@ def find_streaks(levels: Levels) -> Bools:
 
 
 @inline
-def _step(level: Level, node: int, j: int) -> Vector:
-    return offset(level.planes[level.neighbours[node, j]], level.planes[node])
-
-
-@inline
 def _runs_across(top: Level, node: int, direction: Vector) -> bool:
     along = F(0)
     spread = F(0)
     for j in range(1, NEIGHBOURS):
-        step = _step(top, node, j)
+        step = to_neighbour(top, node, j)
         along += dot(step, direction) * dot(step, direction)
         spread += dot(step, step)
     normal = top.planes[node, SMOOTH], top.planes[node, SMOOTH + 1], top.planes[node, SMOOTH + 2]
@@ -57,12 +60,12 @@ def _runs_across(top: Level, node: int, direction: Vector) -> bool:
 @per_item
 def _mark_streak(i: int, _: Scratch, finest: Level, top: Level, slots: Slots, tops: Slots, is_in_streak: Bools) -> None:
     slot = slots[i]
-    first = _step(finest, slot, 1)
-    second = _step(finest, slot, 2)
+    first = to_neighbour(finest, slot, 1)
+    second = to_neighbour(finest, slot, 2)
     if dot(first, first) > _UNEVEN * _UNEVEN * dot(second, second):
         return
     is_long = finest.planes[slot, ASPECT] < _STRAIGHT
-    end = _step(finest, slot, NEIGHBOURS - 1 if is_long else _IN_A_ROW)
+    end = to_neighbour(finest, slot, NEIGHBOURS - 1 if is_long else _IN_A_ROW)
     length = math.sqrt(dot(end, end) + TINY)
     direction = scaled(end, F(1) / length)
     aside = F(0)
